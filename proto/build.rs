@@ -1,0 +1,26 @@
+use std::{env, error::Error, fs, path::PathBuf};
+
+use protox::prost::Message;
+
+const PUBLIC: [&str; 6] = [
+    "cauce/v1/cluster.proto",
+    "cauce/v1/errors.proto",
+    "cauce/v1/functions.proto",
+    "cauce/v1/groups.proto",
+    "cauce/v1/log.proto",
+    "cauce/v1/topics.proto",
+];
+
+fn main() -> Result<(), Box<dyn Error>> {
+    println!("cargo::rerun-if-changed=cauce");
+    let out = PathBuf::from(env::var("OUT_DIR")?);
+    fs::write(out.join("public.bin"), protox::compile(PUBLIC, ["."])?.encode_to_vec())?;
+
+    let all = protox::compile(PUBLIC.iter().chain(&["cauce/internal/v1/peer.proto"]), ["."])?;
+    tonic_prost_build::configure()
+        .bytes(".")
+        .btree_map(".")
+        .type_attribute("cauce.internal.v1.Writer.id", "#[derive(PartialOrd, Ord)]")
+        .compile_fds(all)?;
+    Ok(())
+}

@@ -1,0 +1,102 @@
+//! The codecs for the records of a batch.
+
+use std::{
+    fmt,
+    io::{self, Read, Write},
+    str::FromStr,
+};
+
+use bytes::Bytes;
+
+use crate::{Error, limits::BATCH_DECOMPRESSED_BYTES_MAX};
+
+/// The largest zstd window accepted, as a power of two. A frame's own claim would otherwise size an allocation.
+const ZSTD_WINDOW_LOG_MAX: u32 = BATCH_DECOMPRESSED_BYTES_MAX.ilog2();
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Compression {
+    #[default]
+    None,
+    Lz4,
+    Zstd,
+}
+
+impl Compression {
+    /// The codec's number in a batch's attributes.
+    pub(crate) fn id(self) -> u16 {
+        match self {
+            Self::None => 0,
+            Self::Lz4 => 3,
+            Self::Zstd => 4,
+        }
+    }
+
+    pub(crate) fn from_id(id: u16) -> Result<Self, Error> {
+        match id {
+            0 => Ok(Self::None),
+            1 => Err(Error::Unsupported("gzip")),
+            2 => Err(Error::Unsupported("snappy")),
+            3 => Ok(Self::Lz4),
+            4 => Ok(Self::Zstd),
+            _ => Err(Error::Unsupported("an unknown codec")),
+        }
+    }
+
+    /// `None` if compressing would not make the records smaller.
+    pub(crate) fn compress(self, records: &[u8]) -> Option<Vec<u8>> {
+        let compressed = match self {
+            Self::None => return None,
+            Self::Lz4 => {
+                let mut encoder = lz4_flex::frame::FrameEncoder::new(Vec::new());
+                encoder.write_all(records).ok()?;
+                encoder.finish().ok()?
+            }
+            Self::Zstd => zstd::bulk::compress(records, zstd::DEFAULT_COMPRESSION_LEVEL).ok()?,
+        };
+        (compressed.len() < records.len()).then_some(compressed)
+    }
+
+    pub(crate) fn decompress(self, body: Bytes) -> Result<Bytes, Error> {
+        let records = match self {
+            Self::None => return Ok(body),
+            Self::Lz4 => read_bounded(lz4_flex::frame::FrameDecoder::new(&*body)),
+            Self::Zstd => zstd::Decoder::with_buffer(&*body).and_then(|mut decoder| {
+                decoder.window_log_max(ZSTD_WINDOW_LOG_MAX)?;
+                read_bounded(decoder)
+            }),
+        };
+        match records {
+            Ok(records) if records.len() > BATCH_DECOMPRESSED_BYTES_MAX => Err(Error::DecompressedTooLarge),
+            Ok(records) => Ok(records.into()),
+            Err(_) => Err(Error::Malformed("its records do not decompress")),
+        }
+    }
+}
+
+fn read_bounded(decoder: impl Read) -> io::Result<Vec<u8>> {
+    let mut records = Vec::new();
+    decoder.take(BATCH_DECOMPRESSED_BYTES_MAX as u64 + 1).read_to_end(&mut records)?;
+    Ok(records)
+}
+
+impl fmt::Display for Compression {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::None => "none",
+            Self::Lz4 => "lz4",
+            Self::Zstd => "zstd",
+        })
+    }
+}
+
+impl FromStr for Compression {
+    type Err = &'static str;
+
+    fn from_str(name: &str) -> Result<Self, Self::Err> {
+        [Self::None, Self::Lz4, Self::Zstd]
+            .into_iter()
+            .find(|codec| codec.to_string() == name)
+            .ok_or("expected none, lz4 or zstd")
+    }
+}

@@ -1,0 +1,16 @@
+//! Records, the Kafka v2 batch that carries them, and the rules that place them in partitions.
+
+mod batch;
+mod builder;
+mod compression;
+mod error;
+pub mod limits;
+pub mod partitioner;
+mod record;
+mod varint;
+
+pub use batch::{Batch, Records};
+pub use builder::BatchBuilder;
+pub use compression::Compression;
+pub use error::Error;
+pub use record::{Header, Record};

@@ -1,0 +1,128 @@
+use bytes::Bytes;
+use cauce_record::{Batch, BatchBuilder, Compression, Error, Header, Record, limits::*};
+
+const NOW: i64 = 1_700_000_000_000;
+const CODECS: [Compression; 3] = [Compression::None, Compression::Lz4, Compression::Zstd];
+
+fn build(records: &[Record], compression: Compression) -> Batch {
+    let mut builder = BatchBuilder::default();
+    records.iter().for_each(|record| builder.push(record));
+    builder.finish(compression)
+}
+
+fn admit(bytes: impl Into<Bytes>) -> Result<Batch, Error> {
+    Batch::parse(bytes.into())?.admit(NOW)
+}
+
+fn read(batch: &Batch) -> Vec<Record> {
+    batch.records().unwrap().map(|record| record.unwrap().1).collect()
+}
+
+fn random_records(rng: &mut fastrand::Rng) -> Vec<Record> {
+    let bytes = |rng: &mut fastrand::Rng| match rng.u8(..4) {
+        0 => None,
+        1 => Some(Bytes::new()),
+        _ => Some(vec![rng.u8(..); rng.usize(..300)].into()),
+    };
+    let record = |_| Record {
+        key: bytes(rng),
+        value: bytes(rng),
+        headers: (0..rng.u8(..4)).map(|_| Header { name: "same".into(), value: bytes(rng) }).collect(),
+        timestamp: Some(rng.i64(0..i64::MAX)),
+    };
+    (0..20).map(record).collect()
+}
+
+#[test]
+fn any_records_come_back_unchanged_under_every_codec() {
+    for seed in 0..200 {
+        let records = random_records(&mut fastrand::Rng::with_seed(seed));
+        for codec in CODECS {
+            let sent = build(&records, codec);
+            assert_eq!(sent.compression(), codec);
+            let stored = admit(sent.bytes().clone()).unwrap();
+            assert_eq!(stored, sent, "a complete batch passes through");
+            assert_eq!(read(&stored), records, "seed {seed}");
+        }
+    }
+}
+
+#[test]
+fn records_without_a_timestamp_get_the_brokers_time() {
+    let (untimed, timed) = (Record::new(vec![7; 100]), Record::new("b").with_timestamp(5));
+    for codec in CODECS {
+        for (records, wanted) in [
+            ([untimed.clone(), untimed.clone()], [NOW, NOW]),
+            ([untimed.clone(), timed.clone()], [NOW, 5]),
+            ([timed.clone(), untimed.clone()], [5, NOW]),
+        ] {
+            let stored = admit(build(&records, codec).bytes().clone()).unwrap();
+            let stored = Batch::parse(stored.bytes().clone()).unwrap();
+            assert_eq!(read(&stored).iter().map(|record| record.timestamp.unwrap()).collect::<Vec<_>>(), wanted);
+            assert_eq!(stored.timestamp_max(), NOW);
+        }
+    }
+}
+
+#[test]
+fn placing_a_batch_keeps_its_checksum_and_numbers_its_records() {
+    let mut encoded = build(&[Record::new("a"), Record::new("b")], Compression::None).bytes().to_vec();
+    Batch::place(&mut encoded, u64::from(u32::MAX), 9);
+    let offsets: Vec<_> = Batch::parse(encoded.into()).unwrap().records().unwrap().map(|r| r.unwrap().0).collect();
+    assert_eq!(offsets, [(1 << 32) - 1, 1 << 32]);
+}
+
+#[test]
+fn a_flipped_bit_fails_the_checksum() {
+    let mut encoded = build(&[Record::new("payment")], Compression::None).bytes().to_vec();
+    *encoded.last_mut().unwrap() ^= 1;
+    assert!(matches!(admit(encoded), Err(Error::Checksum { .. })));
+}
+
+#[test]
+fn a_mangled_batch_with_a_good_checksum_is_refused_or_wholly_readable() {
+    let mut refused = 0;
+    for seed in 0..3000 {
+        let mut rng = fastrand::Rng::with_seed(seed);
+        let mut encoded = build(&random_records(&mut rng), CODECS[seed as usize % 3]).bytes().to_vec();
+        for _ in 0..3 {
+            let position = rng.usize(21..encoded.len().min(200));
+            encoded[position] = rng.u8(..);
+        }
+        let checksum = crc_fast::crc32_iscsi(&encoded[21..]);
+        encoded[17..21].copy_from_slice(&checksum.to_be_bytes());
+        match admit(encoded) {
+            Ok(batch) => assert_eq!(read(&batch).len(), batch.offset_count() as usize, "seed {seed}"),
+            Err(_) => refused += 1,
+        }
+    }
+    assert!(refused > 1000, "only {refused} were refused");
+}
+
+#[test]
+fn each_size_limit_is_enforced() {
+    let largest = Record::new(vec![0; RECORD_BYTES_MAX]);
+    let refusal = |records: &[Record], codec| admit(build(records, codec).bytes().clone()).err();
+    assert_eq!(refusal(std::slice::from_ref(&largest), Compression::None), None);
+    let over = largest.clone().with_key("k");
+    assert_eq!(refusal(&[over], Compression::Zstd), Some(Error::RecordTooLarge(RECORD_BYTES_MAX + 1)));
+    assert!(matches!(refusal(&vec![largest.clone(); 3], Compression::None), Some(Error::BatchTooLarge(_))));
+    for codec in [Compression::Lz4, Compression::Zstd] {
+        assert_eq!(refusal(&vec![largest.clone(); 17], codec), Some(Error::DecompressedTooLarge));
+    }
+}
+
+/// Each is the same two records, as kafka-python's encoder wrote them.
+#[test]
+fn batches_from_a_kafka_client_are_read_and_ours_are_the_same() {
+    let header = |value| Header { name: "h".into(), value };
+    let mut first = Record::new("x".repeat(80)).with_key("596").with_timestamp(1522540831000);
+    first.headers = vec![header(Some("1".into())), header(None)];
+    let records = [first, Record::default().with_timestamp(1522540830000)];
+    let foreign: Vec<_> = include_str!("kafka-batches.hex").lines().map(|line| hex::decode(line).unwrap()).collect();
+    for (bytes, codec) in foreign.iter().zip(CODECS) {
+        let batch = admit(bytes.clone()).unwrap();
+        assert_eq!((batch.compression(), read(&batch)), (codec, records.to_vec()));
+    }
+    assert_eq!(build(&records, Compression::None).bytes(), &foreign[0]);
+}

@@ -1,0 +1,157 @@
+//! The seam between logs and the file system.
+
+use std::{
+    fs,
+    io::{self, ErrorKind, IoSlice},
+    os::unix::fs::FileExt,
+    path::{Path, PathBuf},
+};
+
+use bytes::Bytes;
+
+use crate::{Error, Result};
+
+/// A file system. A write lasts once its file is synced; a new or removed name, once its folder is.
+pub trait Disk: Send + Sync {
+    fn open(&self, path: &Path, access: Access) -> io::Result<Box<dyn DiskFile>>;
+    /// Creates its parents too, and succeeds if it exists.
+    fn create_dir(&self, path: &Path) -> io::Result<()>;
+    fn list(&self, dir: &Path) -> io::Result<Vec<String>>;
+    fn sync_dir(&self, path: &Path) -> io::Result<()>;
+    /// Removes a file, or a folder with all it holds. Succeeds if there is none.
+    fn remove(&self, path: &Path) -> io::Result<()>;
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Access {
+    Read,
+    /// Also reads, and creates the file if it is missing.
+    Write,
+}
+
+pub trait DiskFile: Send + Sync {
+    fn size(&self) -> io::Result<u64>;
+    /// Returns fewer bytes than asked only at the end of the file.
+    fn read(&self, position: u64, length: usize) -> io::Result<Vec<u8>>;
+    fn write(&self, position: u64, parts: &[&[u8]]) -> io::Result<()>;
+    fn truncate(&self, size: u64) -> io::Result<()>;
+    fn sync(&self) -> io::Result<()>;
+}
+
+/// An open file whose errors name it.
+pub(crate) struct File {
+    path: PathBuf,
+    inner: Box<dyn DiskFile>,
+}
+
+impl File {
+    pub fn open(disk: &dyn Disk, path: PathBuf, access: Access) -> Result<Self> {
+        let inner = disk.open(&path, access).map_err(Error::io("open", &path))?;
+        Ok(Self { path, inner })
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    pub fn size(&self) -> Result<u64> {
+        self.inner.size().map_err(Error::io("measure", &self.path))
+    }
+
+    pub fn read(&self, position: u64, length: usize) -> Result<Bytes> {
+        self.inner.read(position, length).map(Bytes::from).map_err(Error::io("read", &self.path))
+    }
+
+    pub fn write(&self, position: u64, parts: &[&[u8]]) -> Result<()> {
+        self.inner.write(position, parts).map_err(Error::io("write", &self.path))
+    }
+
+    /// Returns whether there was anything to cut.
+    pub fn cut(&self, size: u64) -> Result<bool> {
+        let longer = self.size()? > size;
+        if longer {
+            self.inner.truncate(size).map_err(Error::io("truncate", &self.path))?;
+        }
+        Ok(longer)
+    }
+
+    pub fn sync(&self) -> Result<()> {
+        self.inner.sync().map_err(Error::io("sync", &self.path))
+    }
+
+    pub fn damaged(&self, position: u64, what: &'static str) -> Error {
+        Error::Damaged { path: self.path.clone(), position, what }
+    }
+}
+
+/// The operating system's file system.
+pub struct OsDisk;
+
+impl Disk for OsDisk {
+    fn open(&self, path: &Path, access: Access) -> io::Result<Box<dyn DiskFile>> {
+        let write = access == Access::Write;
+        Ok(Box::new(fs::File::options().read(true).write(write).create(write).truncate(false).open(path)?))
+    }
+
+    fn create_dir(&self, path: &Path) -> io::Result<()> {
+        fs::create_dir_all(path)
+    }
+
+    fn list(&self, dir: &Path) -> io::Result<Vec<String>> {
+        fs::read_dir(dir)?.map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned())).collect()
+    }
+
+    fn sync_dir(&self, path: &Path) -> io::Result<()> {
+        fs::File::open(path)?.sync_all()
+    }
+
+    fn remove(&self, path: &Path) -> io::Result<()> {
+        match if path.is_dir() { fs::remove_dir_all(path) } else { fs::remove_file(path) } {
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
+            result => result,
+        }
+    }
+}
+
+impl DiskFile for fs::File {
+    fn size(&self) -> io::Result<u64> {
+        Ok(self.metadata()?.len())
+    }
+
+    fn read(&self, position: u64, length: usize) -> io::Result<Vec<u8>> {
+        let mut bytes = vec![0; length];
+        let mut filled = 0;
+        while filled < length {
+            match self.read_at(&mut bytes[filled..], position + filled as u64) {
+                Ok(0) => break,
+                Ok(count) => filled += count,
+                Err(error) if error.kind() == ErrorKind::Interrupted => {}
+                Err(error) => return Err(error),
+            }
+        }
+        bytes.truncate(filled);
+        Ok(bytes)
+    }
+
+    fn write(&self, mut position: u64, parts: &[&[u8]]) -> io::Result<()> {
+        let mut slices: Vec<_> = parts.iter().filter(|part| !part.is_empty()).map(|part| IoSlice::new(part)).collect();
+        let mut rest = &mut slices[..];
+        while !rest.is_empty() {
+            let count = rustix::io::retry_on_intr(|| rustix::io::pwritev(self, rest, position))?;
+            if count == 0 {
+                return Err(ErrorKind::WriteZero.into());
+            }
+            position += count as u64;
+            IoSlice::advance_slices(&mut rest, count);
+        }
+        Ok(())
+    }
+
+    fn truncate(&self, size: u64) -> io::Result<()> {
+        self.set_len(size)
+    }
+
+    fn sync(&self) -> io::Result<()> {
+        self.sync_data()
+    }
+}
