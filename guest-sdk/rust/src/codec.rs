@@ -1,0 +1,62 @@
+//! How values become bytes and back.
+
+use serde::{Serialize, de::DeserializeOwned};
+
+use crate::{Error, Result};
+
+/// A type that a record's value can be read as. Implement it for a format other than JSON.
+pub trait Decode: Sized {
+    fn decode(value: Option<&[u8]>) -> Result<Self>;
+}
+
+/// A type that can be written as a record's value. Implement it for a format other than JSON.
+pub trait Encode {
+    /// Returns the value, which it may build in the empty `buffer`.
+    fn encode<'a>(&'a self, buffer: &'a mut Vec<u8>) -> Result<Option<&'a [u8]>>;
+}
+
+/// An absent value reads as JSON's `null`, so `Option<T>` accepts tombstones.
+impl<T: DeserializeOwned> Decode for T {
+    fn decode(value: Option<&[u8]>) -> Result<Self> {
+        serde_json::from_slice(value.unwrap_or(b"null")).map_err(|error| {
+            Error::reject(format_args!("the value is not the JSON that the function expects: {error}"))
+        })
+    }
+}
+
+impl<T: Serialize> Encode for T {
+    fn encode<'a>(&'a self, buffer: &'a mut Vec<u8>) -> Result<Option<&'a [u8]>> {
+        serde_json::to_writer(&mut *buffer, self)
+            .map_err(|error| Error::reject(format_args!("an output cannot be written as JSON: {error}")))?;
+        Ok(Some(buffer))
+    }
+}
+
+/// A record's value as it is. `None` is a tombstone.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Raw(pub Option<Vec<u8>>);
+
+impl Decode for Raw {
+    fn decode(value: Option<&[u8]>) -> Result<Self> {
+        Ok(Self(value.map(<[u8]>::to_vec)))
+    }
+}
+
+impl Encode for Raw {
+    fn encode<'a>(&'a self, _: &'a mut Vec<u8>) -> Result<Option<&'a [u8]>> {
+        Ok(self.0.as_deref())
+    }
+}
+
+pub(crate) fn encode_state(state: &impl Serialize, buffer: &mut Vec<u8>) -> Result<()> {
+    buffer.clear();
+    rmp_serde::encode::write_named(buffer, state)
+        .map_err(|error| Error::retry(format_args!("the state cannot be stored: {error}")))
+}
+
+/// State that does not decode is an error. Starting the key afresh would silently change every later answer.
+pub(crate) fn decode_state<S: DeserializeOwned>(bytes: &[u8]) -> Result<S> {
+    rmp_serde::from_slice(bytes).map_err(|error| {
+        Error::retry(format_args!("the key's stored state does not fit the function's State: {error}"))
+    })
+}
