@@ -1,1 +1,110 @@
-fn main() {}
+//! The one binary: a broker, and the command line for a cluster of them.
+
+mod args;
+mod commands;
+mod contexts;
+mod dev;
+mod input;
+mod output;
+mod record_json;
+
+use std::{io, process::ExitCode};
+
+use anyhow::Result;
+use clap::{Parser, Subcommand};
+use commands::{bench, broker, consume, context, function, group, produce, topic};
+use contexts::Target;
+use output::Output;
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+/// A replicated event log that runs your code.
+#[derive(Parser)]
+#[command(
+    name = "cauce",
+    version,
+    after_help = "Begin with `cauce dev up`, which starts three brokers on this machine."
+)]
+struct Cli {
+    /// The cluster to use: a context's name, or the path of its file
+    #[arg(long, global = true, env = "CAUCE_CONTEXT", value_name = "NAME|FILE")]
+    context: Option<String>,
+    /// Print results as JSON
+    #[arg(long, global = true)]
+    json: bool,
+    /// The least severe log messages to print [default: info for a broker, else warn]
+    #[arg(long, global = true, env = "CAUCE_LOG", value_name = "LEVEL")]
+    log: Option<tracing::Level>,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run a cluster on this machine, for development
+    #[command(subcommand)]
+    Dev(commands::dev::Command),
+    /// Create, list, describe and delete topics
+    #[command(subcommand)]
+    Topic(topic::Command),
+    /// Write records from a file or standard input to a topic
+    Produce(produce::Args),
+    /// Print a topic's records
+    Consume(consume::Args),
+    /// Deploy and manage WebAssembly functions
+    #[command(subcommand)]
+    Function(function::Command),
+    /// Follow the progress of a consumer group, such as a function
+    #[command(subcommand)]
+    Group(group::Command),
+    /// Name the clusters that you use, with your credentials for each
+    #[command(subcommand)]
+    Context(context::Command),
+    /// Measure throughput and latency on a scratch topic
+    Bench(bench::Args),
+    /// Run one broker in the foreground
+    Broker(broker::Args),
+}
+
+fn main() -> ExitCode {
+    let cli = Cli::parse();
+    let level = if matches!(cli.command, Command::Broker(_)) { tracing::Level::INFO } else { tracing::Level::WARN };
+    let ansi = io::IsTerminal::is_terminal(&io::stderr());
+    tracing_subscriber::fmt()
+        .with_writer(io::stderr)
+        .with_ansi(ansi)
+        .with_target(false)
+        .with_max_level(cli.log.unwrap_or(level))
+        .init();
+
+    let result = tokio::runtime::Runtime::new().map_err(Into::into).and_then(|runtime| {
+        // The command runs on this thread and not on a worker, so it may block on files and the terminal.
+        let result = runtime.block_on(run(cli));
+        runtime.shutdown_background();
+        result
+    });
+    match result {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) if error.is::<output::Closed>() => ExitCode::SUCCESS,
+        Err(error) => {
+            output::note(format_args!("error: {error:#}"));
+            ExitCode::FAILURE
+        }
+    }
+}
+
+async fn run(Cli { context, json, command, .. }: Cli) -> Result<()> {
+    let (target, out) = (Target(context.filter(|context| !context.is_empty())), Output { json });
+    match command {
+        Command::Dev(command) => commands::dev::run(command, out).await,
+        Command::Topic(command) => topic::run(command, &target.connect().await?, out).await,
+        Command::Produce(args) => produce::run(args, &target, out).await,
+        Command::Consume(args) => consume::run(args, &target.connect().await?, out).await,
+        Command::Function(command) => function::run(command, &target.connect().await?, out).await,
+        Command::Group(command) => group::run(command, &target, out).await,
+        Command::Context(command) => context::run(command, out),
+        Command::Bench(args) => bench::run(args, &target.connect().await?, out).await,
+        Command::Broker(args) => broker::run(args).await,
+    }
+}

@@ -1,1 +1,37 @@
+//! The async Rust client for Cauce.
+//!
+//! ```no_run
+//! use cauce_client::{Client, Context, NewTopic, ProducerOptions, Record, Start};
+//!
+//! # async fn example() -> cauce_client::Result<()> {
+//! let client = Client::connect(&Context::load("context.toml")?).await?;
+//! client.create_topic(NewTopic::new("payments").partitions(6)).await?;
+//!
+//! let producer = client.producer("payments", ProducerOptions::default()).await?;
+//! let receipt = producer.send(Record::new(r#"{"cents": 500}"#).with_key("card-7")).await?;
+//! let stored = receipt.await?; // Or send many, and flush.
+//!
+//! let mut consumer = client.consumer("payments").await?;
+//! consumer.seek(stored.partition, Start::Offset(stored.offset)).await?;
+//! while let Some(received) = consumer.next().await? {
+//!     println!("{:?}", received.record.value);
+//! }
+//! # Ok(())
+//! # }
+//! ```
 
+mod admin;
+mod backoff;
+mod client;
+mod consumer;
+mod context;
+mod producer;
+mod tls;
+
+pub use admin::{Deployment, NewTopic};
+pub use cauce_proto::{Error, Reason, Result, v1};
+pub use cauce_record::{Compression, Header, Record, limits, partitioner};
+pub use client::Client;
+pub use consumer::{Consumer, Received, Start};
+pub use context::Context;
+pub use producer::{Producer, ProducerOptions, Receipt, Stored};

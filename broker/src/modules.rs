@@ -1,0 +1,98 @@
+//! The compiled modules of the functions on this broker.
+
+use std::{collections::HashMap, sync::Arc, time::Duration};
+
+use aws_lc_rs::digest::{SHA256, digest};
+use bytes::Bytes;
+use cauce_proto::{
+    Error, Result,
+    internal::{FunctionRecord, ModuleRef},
+};
+use cauce_runtime::{Deployment, Module, Runtime, Sandbox};
+use parking_lot::Mutex;
+use tokio::sync::{OnceCell, Semaphore};
+
+use crate::{
+    broker::blocking,
+    catalog::{self, Catalog, METADATA_GROUP},
+    node::NodeHandle,
+    store::Store,
+};
+
+pub struct Modules {
+    runtime: Arc<Runtime>,
+    metadata: Arc<Store>,
+    /// By SHA-256.
+    compiled: Mutex<HashMap<Bytes, Arc<OnceCell<Module>>>>,
+    /// One compilation at a time leaves the other cores to records.
+    compiler: Arc<Semaphore>,
+}
+
+impl Modules {
+    pub fn new(node: &NodeHandle, guest_bytes_max: usize) -> Self {
+        let metadata = node.directory().replica(METADATA_GROUP).and_then(|replica| replica.store);
+        Self {
+            runtime: Runtime::new(guest_bytes_max).into(),
+            metadata: metadata.expect("every broker has the metadata"),
+            compiled: Mutex::default(),
+            compiler: Semaphore::new(1).into(),
+        }
+    }
+
+    /// Compiles an uploaded module, and returns it with its hash.
+    pub async fn admit(&self, wasm: Bytes) -> Result<(Module, Bytes)> {
+        let upload = wasm.clone();
+        let sha256 = blocking(move || Ok(Bytes::copy_from_slice(digest(&SHA256, &upload).as_ref()))).await?;
+        let compiled = self.compile(&sha256, move || Ok(wasm)).await;
+        if compiled.is_err() {
+            self.compiled.lock().remove(&sha256);
+        }
+        Ok((compiled?, sha256))
+    }
+
+    /// Compiles a stored module, unless that has been done.
+    pub async fn load(&self, function: &FunctionRecord) -> Result<Module> {
+        let (module, metadata) = (function.module.clone().unwrap_or_default(), self.metadata.clone());
+        self.compile(&module.sha256.clone(), move || read(&metadata, &module)).await
+    }
+
+    /// Drops the code of modules that have been deleted.
+    pub fn prune(&self, catalog: &Catalog) {
+        self.compiled.lock().retain(|sha256, _| catalog.modules.contains_key(sha256));
+    }
+
+    async fn compile(&self, sha256: &Bytes, wasm: impl FnOnce() -> Result<Bytes> + Send + 'static) -> Result<Module> {
+        let cell = self.compiled.lock().entry(sha256.clone()).or_default().clone();
+        let compile = async || {
+            let (runtime, turn) = (self.runtime.clone(), self.compiler.clone().acquire_owned().await);
+            blocking(move || {
+                let _turn = turn;
+                runtime.compile(&wasm()?).map_err(Error::invalid)
+            })
+            .await
+        };
+        cell.get_or_try_init(compile).await.cloned()
+    }
+}
+
+pub fn sandbox(module: Module, function: &FunctionRecord) -> Sandbox {
+    let deployment = Deployment {
+        settings: function.settings.clone().into_iter().collect(),
+        outputs: function.outputs.len(),
+        memory_bytes_max: function.memory_bytes_max as usize,
+        record_time_max: Duration::from_millis(function.record_ms_max.into()),
+    };
+    Sandbox::new(module, deployment)
+}
+
+fn read(metadata: &Store, module: &ModuleRef) -> Result<Bytes> {
+    let mut wasm = Vec::new();
+    for key in catalog::module_chunk_keys(module) {
+        let chunk = metadata.get(&key).map_err(Error::internal)?;
+        wasm.extend_from_slice(&chunk.ok_or_else(|| Error::unavailable("the module has just been replaced"))?);
+    }
+    if digest(&SHA256, &wasm).as_ref() != module.sha256 {
+        return Err(Error::internal("the stored module does not have its hash"));
+    }
+    Ok(wasm.into())
+}

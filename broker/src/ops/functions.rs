@@ -1,0 +1,88 @@
+//! Functions, as clients see them.
+
+use std::time::Duration;
+
+use cauce_proto::{
+    Error, Reason, Result,
+    internal::{FunctionRecord, Inspection, command::Kind},
+    v1::{
+        DeleteFunctionRequest, DeleteFunctionResponse, DeployFunctionRequest, DeployFunctionResponse,
+        DescribeFunctionRequest, DescribeFunctionResponse, Function, ListFunctionsRequest, ListFunctionsResponse,
+        PauseFunctionRequest, PauseFunctionResponse, ResumeFunctionRequest, ResumeFunctionResponse,
+    },
+};
+use tokio::time::{sleep, timeout};
+
+use crate::broker::Broker;
+
+const ADOPTION_TIME_MAX: Duration = Duration::from_secs(120);
+/// How often a call that waits for tasks looks at them.
+pub(super) const POLL_INTERVAL: Duration = Duration::from_millis(25);
+
+impl Broker {
+    pub async fn deploy_function(&self, request: DeployFunctionRequest) -> Result<DeployFunctionResponse> {
+        let function = self.revise(Kind::DeployFunction(request)).await?;
+        Ok(DeployFunctionResponse { function: Some(describe(&function)) })
+    }
+
+    pub async fn list_functions(&self, _: ListFunctionsRequest) -> Result<ListFunctionsResponse> {
+        let catalog = self.catalog_confirmed().await?;
+        let mut functions: Vec<_> = catalog.functions.values().map(|function| describe(function)).collect();
+        functions.sort_by(|a, b| a.name.cmp(&b.name));
+        Ok(ListFunctionsResponse { functions })
+    }
+
+    pub async fn describe_function(&self, request: DescribeFunctionRequest) -> Result<DescribeFunctionResponse> {
+        Ok(DescribeFunctionResponse {
+            function: Some(describe(self.catalog_confirmed().await?.function(&request.name)?)),
+        })
+    }
+
+    pub async fn pause_function(&self, request: PauseFunctionRequest) -> Result<PauseFunctionResponse> {
+        self.revise(Kind::PauseFunction(request)).await.map(|_| PauseFunctionResponse {})
+    }
+
+    pub async fn resume_function(&self, request: ResumeFunctionRequest) -> Result<ResumeFunctionResponse> {
+        self.revise(Kind::ResumeFunction(request)).await.map(|_| ResumeFunctionResponse {})
+    }
+
+    pub async fn delete_function(&self, request: DeleteFunctionRequest) -> Result<DeleteFunctionResponse> {
+        self.command(Kind::DeleteFunction(request)).await.map(|_| DeleteFunctionResponse {})
+    }
+
+    /// Carries out a command that makes a new revision of a function, and waits until every task has committed to it.
+    async fn revise(&self, command: Kind) -> Result<FunctionRecord> {
+        let function = self.command(command).await?.functions.pop().unwrap_or_default();
+        let adopted =
+            |task: &Inspection| task.progress.as_ref().is_some_and(|progress| progress.revision >= function.revision);
+        let adoption = async {
+            while !self.inspect(&function.tasks).await.is_ok_and(|tasks| tasks.iter().all(adopted)) {
+                sleep(POLL_INTERVAL).await;
+                let catalog = self.catalog();
+                if function.id < catalog.cluster.id_next && !catalog.functions.contains_key(&function.id) {
+                    return Err(Error::new(Reason::NotFound, "the function was deleted meanwhile"));
+                }
+            }
+            Ok(())
+        };
+        let late = "the change is recorded, but not every task has acted on it yet: see `cauce group describe`";
+        timeout(ADOPTION_TIME_MAX, adoption).await.map_err(|_| Error::new(Reason::TimedOut, late))??;
+        Ok(function)
+    }
+}
+
+fn describe(function: &FunctionRecord) -> Function {
+    Function {
+        id: function.id,
+        name: function.name.clone(),
+        version: function.version,
+        module_sha256: function.module.as_ref().map(|module| hex::encode(&module.sha256)).unwrap_or_default(),
+        inputs: function.inputs.iter().map(|input| input.name.clone()).collect(),
+        outputs: function.outputs.iter().map(|output| output.name.clone()).collect(),
+        settings: function.settings.clone(),
+        memory_bytes_max: function.memory_bytes_max,
+        record_ms_max: function.record_ms_max,
+        tasks: function.tasks.len() as u32,
+        paused: function.paused.clone(),
+    }
+}

@@ -1,0 +1,57 @@
+//! Store groups: replicated key ranges in the broker's one RocksDB.
+//!
+//! An entry is a set of blind writes, so applying one never reads. All decisions are made beforehand by the group's one
+//! writer, a [`Session`] on its leader.
+
+mod checkpointer;
+mod database;
+mod replica;
+mod session;
+
+use std::collections::BTreeMap;
+
+use bytes::Bytes;
+use cauce_proto::internal::{Link, StoreEntry, Write};
+use cauce_storage::{Entry, Envelope};
+use prost::Message;
+
+pub use checkpointer::Checkpointer;
+pub use database::Database;
+pub use replica::{Applied, Store};
+pub use session::{Commit, Session, View};
+
+/// The kind of an entry that starts a session, and so ends any earlier one.
+pub const KIND_OPEN: u8 = 2;
+/// The kind of an entry whose payload is a [`StoreEntry`].
+pub const KIND_WRITE: u8 = 3;
+
+/// The size of the segments of a Store's log.
+pub const SEGMENT_BYTES: u64 = 64 << 20;
+
+/// A key and its new value, or `None` to delete it.
+pub type Change = (Bytes, Option<Bytes>);
+pub type Changes = BTreeMap<Bytes, Option<Bytes>>;
+
+/// Joins a key's parts after the byte that names its space.
+pub fn key(space: u8, parts: &[&[u8]]) -> Bytes {
+    let mut key = Vec::with_capacity(1 + parts.iter().map(|part| part.len()).sum::<usize>());
+    key.push(space);
+    parts.iter().for_each(|part| key.extend_from_slice(part));
+    key.into()
+}
+
+/// The first entries of a Store that begins with `changes` in it.
+pub fn genesis(changes: Changes, append_time: i64) -> Vec<Entry> {
+    let entry = |index, kind, payload| Entry {
+        index,
+        term: 1,
+        envelope: Envelope { kind, append_time, ..Envelope::default() },
+        payload,
+    };
+    vec![entry(1, KIND_OPEN, Bytes::new()), entry(2, KIND_WRITE, encode(Link { session: 1, sequence: 0 }, &changes))]
+}
+
+fn encode(builds_on: Link, changes: &Changes) -> Bytes {
+    let writes = changes.iter().map(|(key, value)| Write { key: key.clone(), value: value.clone() }).collect();
+    StoreEntry { builds_on: Some(builds_on), writes }.encode_to_vec().into()
+}

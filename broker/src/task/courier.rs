@@ -1,0 +1,127 @@
+//! Delivers a task's committed parcels: in order for each destination, and without one holding up another.
+
+use std::{
+    collections::{BTreeMap, VecDeque},
+    sync::atomic::Ordering,
+    time::Duration,
+};
+
+use cauce_proto::{
+    Error, Result,
+    internal::{BatchTags, Parcel, Writer, writer::Id},
+};
+use cauce_record::{Batch, limits::BATCH_BYTES_MAX};
+use tokio::{task::JoinSet, time::sleep};
+
+use super::{
+    Task,
+    ledger::{Destination, Parcels},
+};
+
+/// A task whose outbox is this large takes no more input.
+const OUTBOX_BYTES_MAX: usize = 8 << 20;
+/// What a parcel costs beyond its batch.
+const PARCEL_OVERHEAD_BYTES: usize = 256;
+const RETRY_DELAY: Duration = Duration::from_millis(200);
+
+pub struct Courier {
+    task: Task,
+    /// A destination is here exactly while a delivery to it is under way, with the parcels that wait for the next.
+    lanes: BTreeMap<Destination, VecDeque<(u64, Parcel)>>,
+    deliveries: JoinSet<Result<(Destination, Parcels)>>,
+    /// Of the parcels proposed and not yet delivered.
+    bytes: usize,
+}
+
+impl Courier {
+    pub fn new(task: Task) -> Self {
+        Self { task, lanes: BTreeMap::new(), deliveries: JoinSet::new(), bytes: 0 }
+    }
+
+    /// A task with an empty outbox always has room, so that a stuck function cannot hold up another.
+    pub fn has_room(&self) -> bool {
+        let shared = self.task.outbox_bytes.load(Ordering::Relaxed) < self.task.broker.budget.outboxes;
+        self.bytes == 0 || (shared && self.bytes < OUTBOX_BYTES_MAX)
+    }
+
+    /// Counts parcels that will be dispatched once they commit.
+    pub fn expect(&mut self, parcels: &[(u64, Parcel)]) {
+        self.bytes += size(parcels);
+        self.task.outbox_bytes.fetch_add(size(parcels), Ordering::Relaxed);
+    }
+
+    pub fn dispatch(&mut self, parcels: Parcels) {
+        let mut idle = Vec::new();
+        for (serial, parcel) in parcels {
+            let destination = (parcel.topic, parcel.partition);
+            let lane = self.lanes.entry(destination).or_insert_with(|| {
+                idle.push(destination);
+                VecDeque::new()
+            });
+            lane.push_back((serial, parcel));
+        }
+        idle.into_iter().for_each(|destination| self.send_next(destination));
+    }
+
+    /// Waits for a delivery and returns its serials, or `None` at once if none is under way. Safe to interrupt.
+    pub async fn delivered(&mut self) -> Option<Result<Vec<u64>>> {
+        let delivery = self.deliveries.join_next().await?.unwrap_or_else(|stopped| Err(Error::unavailable(stopped)));
+        Some(delivery.map(|(destination, parcels)| {
+            self.bytes -= size(&parcels);
+            self.task.outbox_bytes.fetch_sub(size(&parcels), Ordering::Relaxed);
+            self.send_next(destination);
+            parcels.into_iter().map(|(serial, _)| serial).collect()
+        }))
+    }
+
+    /// All that has piled up goes together, and so shares a sync at the destination.
+    fn send_next(&mut self, destination: Destination) {
+        let lane = self.lanes.get_mut(&destination).expect("a lane lasts until its deliveries are done");
+        let (mut parcels, mut bytes) = (Vec::new(), 0);
+        while let Some(parcel) = lane.pop_front_if(|_| bytes < BATCH_BYTES_MAX) {
+            bytes += parcel.1.batch.len();
+            parcels.push(parcel);
+        }
+        if parcels.is_empty() {
+            self.lanes.remove(&destination);
+        } else {
+            let task = self.task.clone();
+            self.deliveries
+                .spawn(async move { deliver(&task, destination, &parcels).await.map(|()| (destination, parcels)) });
+        }
+    }
+}
+
+impl Drop for Courier {
+    fn drop(&mut self) {
+        self.task.outbox_bytes.fetch_sub(self.bytes, Ordering::Relaxed);
+    }
+}
+
+fn size(parcels: &[(u64, Parcel)]) -> usize {
+    parcels.iter().map(|(_, parcel)| parcel.batch.len() + PARCEL_OVERHEAD_BYTES).sum()
+}
+
+/// Tries until the destination has the parcels. It drops those that it has already, by their sequence numbers.
+async fn deliver(task: &Task, (topic, partition): Destination, parcels: &[(u64, Parcel)]) -> Result<()> {
+    let mut batches = Vec::new();
+    for (_, parcel) in parcels {
+        let tags = BatchTags { writer: Some(Writer { id: Some(Id::Task(task.group)) }), sequence: parcel.sequence };
+        batches.push((tags, Batch::parse(parcel.batch.clone()).map_err(Error::internal)?));
+    }
+    loop {
+        // A runner's catalog is never older than its parcels, so a topic that is missing has been deleted.
+        let catalog = task.broker.catalog();
+        let Some(placement) = catalog.topics.get(&topic).and_then(|topic| topic.partitions.get(partition as usize))
+        else {
+            let records: u32 = batches.iter().map(|(_, batch)| batch.offset_count()).sum();
+            tracing::warn!(function = task.function, records, "dropping outputs whose topic was deleted");
+            return Ok(());
+        };
+        match task.broker.append(placement.group, &batches).await {
+            Ok(_) => return Ok(()),
+            Err(error) => tracing::warn!(function = task.function, %error, "outputs are waiting for their topic"),
+        }
+        sleep(RETRY_DELAY).await;
+    }
+}

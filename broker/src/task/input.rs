@@ -1,0 +1,103 @@
+//! A task's input: committed batches, read through the ordinary fetch path, and decoded as they are needed.
+
+use std::{collections::VecDeque, sync::Arc};
+
+use bytes::Bytes;
+use cauce_proto::{
+    Error, Result,
+    v1::{FetchRequest, FetchResponse, fetch_request::From},
+};
+use cauce_record::{Batch, Records};
+use cauce_replication::GroupId;
+use cauce_runtime::Input;
+use futures_util::{FutureExt, future::BoxFuture};
+
+use crate::broker::Broker;
+
+const FETCH_BYTES: u32 = 1 << 20;
+const FETCH_WAIT_MS: u32 = 30_000;
+/// Decoding stops at either of these, since a compressed batch can hold far more than it weighs.
+const DECODED_RECORDS_MAX: usize = 8192;
+const DECODED_BYTES_MAX: usize = 2 << 20;
+
+/// Fetches from one partition.
+pub struct Source {
+    broker: Arc<Broker>,
+    group: GroupId,
+    /// Kept here, so that a wait that is interrupted loses nothing.
+    fetch: Option<BoxFuture<'static, Result<FetchResponse>>>,
+}
+
+impl Source {
+    pub fn new(broker: Arc<Broker>, group: GroupId) -> Self {
+        Self { broker, group, fetch: None }
+    }
+
+    /// Waits for records from `offset` on. Until it has returned, every call must give the same offset.
+    pub async fn read(&mut self, offset: u64) -> Result<Backlog> {
+        loop {
+            let fetch = self.fetch.get_or_insert_with(|| {
+                let (broker, group, from) = (self.broker.clone(), self.group, Some(From::Offset(offset)));
+                let request = FetchRequest {
+                    from,
+                    bytes_max: FETCH_BYTES,
+                    wait_ms: FETCH_WAIT_MS,
+                    encoded: true,
+                    ..Default::default()
+                };
+                async move { broker.fetch_from(group, &request).await }.boxed()
+            });
+            let response = fetch.await;
+            self.fetch = None;
+            let batches = response?.batches;
+            if !batches.is_empty() {
+                return Ok(Backlog { offset, batches: batches.into(), ..Backlog::default() });
+            }
+        }
+    }
+}
+
+/// Records that have been fetched and not yet processed.
+#[derive(Default)]
+pub struct Backlog {
+    /// The first batch may begin before this.
+    offset: u64,
+    decoded: VecDeque<Input>,
+    open: Option<std::iter::Peekable<Records>>,
+    batches: VecDeque<Bytes>,
+}
+
+impl Backlog {
+    pub fn is_empty(&self) -> bool {
+        self.decoded.is_empty() && self.open.is_none() && self.batches.is_empty()
+    }
+
+    /// The next records, without taking them. It may decompress, and so block.
+    pub fn peek(&mut self) -> Result<&[Input]> {
+        let mut bytes: usize = self.decoded.iter().map(|(_, record)| record.size()).sum();
+        while self.decoded.len() < DECODED_RECORDS_MAX && bytes < DECODED_BYTES_MAX {
+            let Some(records) = &mut self.open else {
+                let Some(batch) = self.batches.pop_front() else { break };
+                self.open =
+                    Some(Batch::parse(batch).and_then(|batch| batch.records()).map_err(Error::internal)?.peekable());
+                continue;
+            };
+            if let Some(input) =
+                records.next().transpose().map_err(Error::internal)?.filter(|input| input.0 >= self.offset)
+            {
+                bytes += input.1.size();
+                self.decoded.push_back(input);
+            }
+            self.open.take_if(|records| records.peek().is_none());
+        }
+        Ok(self.decoded.make_contiguous())
+    }
+
+    /// Takes records that were peeked at, and returns the offset to go on from.
+    pub fn advance(&mut self, count: usize) -> u64 {
+        if let Some((last, _)) = self.decoded.drain(..count).next_back() {
+            self.offset = last + 1;
+        }
+        self.offset
+    }
+}

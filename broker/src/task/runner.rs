@@ -1,0 +1,184 @@
+//! A task's loop, for as long as one session on its leader lasts.
+
+use std::{collections::VecDeque, convert::Infallible, sync::Arc, time::Duration};
+
+use cauce_proto::{Error, Result, internal::FunctionRecord};
+use tokio::{
+    sync::OwnedSemaphorePermit,
+    time::{Instant, sleep, sleep_until},
+};
+
+use super::{
+    Task,
+    courier::Courier,
+    input::{Backlog, Source},
+    ledger::{Ledger, Parcels, Posting, initial_progress},
+    worker::Worker,
+};
+use crate::{
+    broker::blocking,
+    catalog::Catalog,
+    modules,
+    store::{Commit, Session},
+};
+
+/// How many entries may be on their way to a majority while the guest runs on.
+const COMMITS_MAX: usize = 4;
+/// How long deliveries wait to be recorded along with the next step.
+const SWEEP_DELAY: Duration = Duration::from_millis(20);
+/// How long a guest that has nothing to do keeps its memory.
+const REST_DELAY: Duration = Duration::from_secs(1);
+/// How long to wait when other guests hold all the memory.
+const CROWDED_DELAY: Duration = Duration::from_millis(20);
+
+pub struct Runner {
+    task: Task,
+    session: Session,
+    ledger: Ledger,
+    /// Oldest first, each with the parcels that it releases.
+    commits: VecDeque<(Commit, Parcels)>,
+    courier: Courier,
+    /// Absent while the function is paused or a record has failed.
+    work: Option<(Source, Worker)>,
+    sweep_at: Option<Instant>,
+    rest_at: Option<Instant>,
+}
+
+/// What the input side of the loop has been waiting for.
+enum Ready {
+    /// Records have been fetched.
+    Input,
+    /// The guest may run on them.
+    Turn(OwnedSemaphorePermit),
+}
+
+impl Runner {
+    pub async fn run(task: Task) -> Result<Infallible> {
+        let session = Session::open(&task.broker.node, task.group).await?;
+        let (store, initial) =
+            (session.view().store, initial_progress(&*function_in(&task.broker.catalog(), &task)?, task.number));
+        let (ledger, parcels) = blocking(move || Ledger::load(&store, initial).map_err(Error::internal)).await?;
+
+        // The last leader may have known a revision that has not reached this broker yet.
+        let mut catalogs = task.broker.node.directory().catalog.subscribe();
+        let current = |catalog: &Arc<Catalog>| {
+            function_in(catalog, &task).map_or(true, |function| function.revision >= ledger.revision())
+        };
+        let catalog = catalogs.wait_for(current).await.map_err(Error::unavailable)?.clone();
+
+        let mut courier = Courier::new(task.clone());
+        courier.expect(&parcels);
+        courier.dispatch(parcels);
+        let mut runner = Self {
+            task,
+            session,
+            ledger,
+            commits: VecDeque::new(),
+            courier,
+            work: None,
+            sweep_at: None,
+            rest_at: None,
+        };
+        runner.adopt(&catalog).await?;
+        loop {
+            let may_step = runner.commits.len() < COMMITS_MAX && runner.courier.has_room();
+            tokio::select! {
+                            biased;
+                            Some(committed) = next_commit(&mut runner.commits) => {
+                                runner.courier.dispatch(committed?);
+                                runner.session.settle();
+                            }
+                            Some(serials) = runner.courier.delivered() => {
+                                serials?.into_iter().for_each(|serial| runner.ledger.mark_delivered(serial));
+                                runner.sweep_at.get_or_insert_with(|| Instant::now() + SWEEP_DELAY);
+                            }
+                            Ok(()) = catalogs.changed() => {
+                                let catalog = catalogs.borrow_and_update().clone();
+                                if function_in(&catalog, &runner.task)?.revision > runner.ledger.revision() {
+                                    runner.adopt(&catalog).await?;
+                                }
+                            }
+                            Some(ready) = next_input(&mut runner.work, &runner.task, runner.ledger.offset()), if may_step => {
+                                if let Ready::Turn(turn) = ready? {
+            runner.step(turn).await?;
+            }
+                            }
+                            Some(()) = due(&mut runner.sweep_at), if runner.commits.len() < COMMITS_MAX => {
+                                if let Some(posting) = runner.ledger.sweep() {
+                                    runner.propose(posting).await;
+                                }
+                            }
+                            Some(()) = due(&mut runner.rest_at) => runner.work.iter_mut().for_each(|(_, worker)| worker.sandbox.rest()),
+                        }
+        }
+    }
+
+    /// Acts on the function as the catalog has it. The entry that says so is proposed only once the new module is ready.
+    async fn adopt(&mut self, catalog: &Catalog) -> Result<()> {
+        let (broker, function) = (self.task.broker.clone(), function_in(catalog, &self.task)?);
+        self.work = None;
+        let module = if function.paused.is_none() { Some(broker.modules.load(&function).await?) } else { None };
+        if function.revision > self.ledger.revision() {
+            let posting = self.ledger.adopt(&function);
+            self.propose(posting).await;
+        }
+        let Some(module) = module.filter(|_| !self.ledger.has_failed()) else { return Ok(()) };
+
+        let topic =
+            |id| catalog.topics.get(&id).ok_or_else(|| Error::internal("a function that is not paused lacks a topic"));
+        let input = topic(function.inputs[0].topic)?.partitions[self.task.number].group;
+        let outputs =
+            function.outputs.iter().map(|output| Ok((output.topic, topic(output.topic)?.partitions.len() as u32)));
+        let (outputs, sandbox) = (outputs.collect::<Result<_>>()?, modules::sandbox(module, &function));
+        let worker =
+            Worker { function, partition: self.task.number as u32, sandbox, outputs, backlog: Backlog::default() };
+        self.work = Some((Source::new(broker, input), worker));
+        Ok(())
+    }
+
+    async fn step(&mut self, turn: OwnedSemaphorePermit) -> Result<()> {
+        let ((source, mut worker), view) = (self.work.take().expect("only work gets a turn"), self.session.view());
+        let (step, worker) = blocking(move || {
+            let _turn = turn;
+            Ok((worker.step(&view)?, worker))
+        })
+        .await?;
+        match step.map(|step| self.ledger.record(step)) {
+            Some(posting) => self.propose(posting).await,
+            None => sleep(CROWDED_DELAY).await,
+        }
+        self.rest_at = Some(Instant::now() + REST_DELAY);
+        self.work = (!self.ledger.has_failed()).then_some((source, worker));
+        Ok(())
+    }
+
+    async fn propose(&mut self, Posting { changes, parcels }: Posting) {
+        self.courier.expect(&parcels);
+        self.commits.push_back((self.session.propose(changes).await, parcels));
+        self.sweep_at = None;
+    }
+}
+
+fn function_in(catalog: &Catalog, task: &Task) -> Result<Arc<FunctionRecord>> {
+    catalog.functions.get(&task.function).cloned().ok_or_else(|| Error::unavailable("the function has been deleted"))
+}
+
+// Each of these returns `None` at once if there is nothing to wait for, and is safe to interrupt.
+
+async fn next_commit(commits: &mut VecDeque<(Commit, Parcels)>) -> Option<Result<Parcels>> {
+    let committed = (&mut commits.front_mut()?.0).await;
+    commits.pop_front().map(|(_, parcels)| committed.map(|_| parcels))
+}
+
+async fn next_input(work: &mut Option<(Source, Worker)>, task: &Task, offset: u64) -> Option<Result<Ready>> {
+    let (source, worker) = work.as_mut()?;
+    if worker.backlog.is_empty() {
+        return Some(source.read(offset).await.map(|backlog| worker.backlog = backlog).map(|()| Ready::Input));
+    }
+    task.turns.clone().acquire_owned().await.ok().map(Ready::Turn).map(Ok)
+}
+
+async fn due(deadline: &mut Option<Instant>) -> Option<()> {
+    sleep_until((*deadline)?).await;
+    deadline.take().map(drop)
+}

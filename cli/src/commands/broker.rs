@@ -1,0 +1,43 @@
+//! `cauce broker`
+
+use std::{panic, path::PathBuf, process};
+
+use anyhow::Result;
+use cauce_broker::Config;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use tokio::signal::unix::{SignalKind, signal};
+
+/// Two for each replica that a cluster may have, and some for connections and RocksDB.
+const OPEN_FILES_WANTED: u64 = 20_000;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The broker's TOML file
+    #[arg(long, value_name = "FILE")]
+    config: PathBuf,
+}
+
+pub async fn run(args: Args) -> Result<()> {
+    // A broken invariant must end the whole process. The other replicas then take over from a consistent disk.
+    let report = panic::take_hook();
+    panic::set_hook(Box::new(move |panic| {
+        report(panic);
+        process::abort();
+    }));
+
+    let maximum = getrlimit(Resource::Nofile).maximum;
+    if setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum }).is_err()
+        || maximum.is_some_and(|files| files < OPEN_FILES_WANTED)
+    {
+        tracing::warn!("the limit on open files is under {OPEN_FILES_WANTED}, too few for thousands of partitions");
+    }
+
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let shutdown = async {
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+    };
+    cauce_broker::run(Config::load(&args.config)?, shutdown).await
+}

@@ -1,0 +1,59 @@
+//! `cauce dev`
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+
+use crate::{
+    contexts::Shelf,
+    dev::{DevCluster, Status},
+    output::{Output, note, table},
+};
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Start the brokers that are not running, creating the cluster the first time
+    Up {
+        #[command(flatten)]
+        place: Place,
+        /// How many brokers a new cluster gets [default: 3]
+        #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=9))]
+        brokers: Option<u32>,
+    },
+    /// Stop the brokers, and keep their data
+    Down(Place),
+    /// Show which brokers are running
+    Status(Place),
+}
+
+#[derive(clap::Args)]
+pub struct Place {
+    /// The cluster's folder [default: ~/.local/share/cauce/dev]
+    #[arg(long)]
+    dir: Option<PathBuf>,
+}
+
+pub async fn run(command: Command, out: Output) -> Result<()> {
+    match command {
+        Command::Up { place, brokers } => {
+            let found_by_default = place.dir.is_none() && Shelf::open()?.current()?.is_none();
+            let status = DevCluster::at(place.dir)?.up(brokers).await?;
+            show(&status, out)?;
+            if !found_by_default && !out.json {
+                let quoted = status.context.display().to_string().replace('\'', r"'\''");
+                note(format_args!("To use it: export CAUCE_CONTEXT='{quoted}'"));
+            }
+            Ok(())
+        }
+        Command::Down(place) => show(&DevCluster::at(place.dir)?.down().await?, out),
+        Command::Status(place) => show(&DevCluster::at(place.dir)?.status()?, out),
+    }
+}
+
+fn show(status: &Status, out: Output) -> Result<()> {
+    let rows = status.brokers.iter().map(|broker| {
+        let pid = broker.pid.map_or("stopped".to_owned(), |pid| pid.to_string());
+        [broker.id.to_string(), pid, broker.grpc.clone(), broker.log.display().to_string()]
+    });
+    out.show(status, table(["BROKER", "PID", "GRPC", "LOG"], rows))
+}

@@ -1,0 +1,180 @@
+//! `cauce function`
+
+use std::{fs, path::PathBuf, time::Duration};
+
+use anyhow::{Context, Result, ensure};
+use bytesize::ByteSize;
+use cauce_client::{
+    Client, Deployment,
+    v1::{Edge, Function},
+};
+use serde_json::{Value, json};
+
+use super::group;
+use crate::{
+    args,
+    output::{Output, confirm, inert, note},
+};
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Create a function, or upgrade it keeping its offsets, its state and the options not given
+    Deploy(Deploy),
+    /// List the functions
+    List,
+    /// Show a function's deployment and progress
+    Describe { name: String },
+    /// Stop a function from taking input
+    Pause { name: String },
+    /// Let a function take input again. A record that failed gets another try
+    Resume { name: String },
+    /// Delete a function with its offsets and state
+    Delete {
+        name: String,
+        /// Do not ask first
+        #[arg(long)]
+        force: bool,
+    },
+}
+
+#[derive(clap::Args)]
+pub struct Deploy {
+    /// Also the name of its group
+    name: String,
+    /// A .wasm file, as `cargo build --target wasm32-unknown-unknown` makes it. An upgrade may leave it out
+    module: Option<PathBuf>,
+    /// The topic to read
+    #[arg(long, value_name = "TOPIC")]
+    input: Option<String>,
+    /// The topic to write
+    #[arg(long, value_name = "TOPIC")]
+    output: Option<String>,
+    /// Where a new function begins
+    #[arg(long, value_enum, default_value = "earliest")]
+    from: From,
+    /// A setting for the function's own code; repeat it for each
+    #[arg(long, value_name = "KEY=VALUE", value_parser = setting)]
+    set: Vec<(String, String)>,
+    /// Remove a setting
+    #[arg(long, value_name = "KEY")]
+    unset: Vec<String>,
+    /// The most memory for each task [default: 64MiB]
+    #[arg(long, value_name = "SIZE", value_parser = args::bytes)]
+    max_memory: Option<u64>,
+    /// The most processor time for one record [default: 1s]
+    #[arg(long, value_name = "TIME", value_parser = humantime::parse_duration)]
+    max_record_time: Option<Duration>,
+}
+
+#[derive(Clone, clap::ValueEnum)]
+enum From {
+    Earliest,
+    Latest,
+}
+
+pub async fn run(command: Command, client: &Client, out: Output) -> Result<()> {
+    match command {
+        Command::Deploy(deploy) => {
+            let function = client.deploy_function(deploy.into_deployment()?).await?;
+            let Function { name, version, tasks, .. } = &function;
+            if function.paused.is_some() {
+                note(format_args!("warning: it is still paused: run `cauce function resume {name}`"));
+            }
+            out.show(&to_json(&function), format_args!("Deployed function {name}: version {version}, tasks {tasks}."))
+        }
+        Command::List => {
+            let mut functions = Vec::new();
+            for function in client.list_functions().await? {
+                let mut value = to_json(&function);
+                // One whose tasks have no majority is still listed.
+                let group = client.describe_group(&function.name).await.ok();
+                (value["state"], value["lag"]) =
+                    (group.as_ref().map_or("unavailable", group::state).into(), group.map(|group| group.lag).into());
+                functions.push(value);
+            }
+            let titles = ["NAME", "VERSION", "INPUTS", "OUTPUTS", "STATE", "LAG"];
+            out.list(&functions, titles, |function| titles.map(|title| cell(&function[title.to_lowercase()])))
+        }
+        Command::Describe { name } => {
+            let (function, group) = (client.describe_function(&name).await?, client.describe_group(&name).await?);
+            let mut value = to_json(&function);
+            (value["state"], value["group"]) = (group::state(&group).into(), group::to_json(&name, &group));
+            out.show(&value, format_args!("{}\n{}", to_text(&function), group::to_text(&name, &group)))
+        }
+        Command::Pause { name } => {
+            client.pause_function(&name).await?;
+            out.show(&json!({"name": name}), format_args!("Paused function {name}."))
+        }
+        Command::Resume { name } => {
+            client.resume_function(&name).await?;
+            out.show(&json!({"name": name}), format_args!("Resumed function {name}."))
+        }
+        Command::Delete { name, force } => {
+            confirm(force, format_args!("function {name} with its offsets and state"))?;
+            client.delete_function(&name).await?;
+            out.show(&json!({"name": name}), format_args!("Deleted function {name}."))
+        }
+    }
+}
+
+impl Deploy {
+    fn into_deployment(self) -> Result<Deployment> {
+        let mut deployment =
+            Deployment::new(self.name).memory_bytes_max(self.max_memory).record_time_max(self.max_record_time);
+        if let Some(path) = self.module {
+            let wasm = fs::read(&path).with_context(|| format!("cannot read the module {}", path.display()))?;
+            ensure!(!wasm.is_empty(), "{} is empty, and so not WebAssembly: build it again", path.display());
+            deployment = deployment.module(wasm);
+        }
+        deployment = self.input.into_iter().fold(deployment, Deployment::input);
+        deployment = self.output.into_iter().fold(deployment, Deployment::output);
+        deployment = self.unset.into_iter().fold(deployment, Deployment::unset);
+        deployment = self.set.into_iter().fold(deployment, |deployment, (name, value)| deployment.set(name, value));
+        Ok(deployment.from(match self.from {
+            From::Earliest => Edge::Earliest,
+            From::Latest => Edge::Latest,
+        }))
+    }
+}
+
+fn setting(text: &str) -> Result<(String, String), &'static str> {
+    let pair = text.split_once('=').filter(|(name, _)| !name.is_empty());
+    pair.map(|(name, value)| (name.to_owned(), value.to_owned())).ok_or("expected KEY=VALUE")
+}
+
+fn cell(value: &Value) -> String {
+    match value {
+        Value::Null => String::new(),
+        Value::String(text) => text.clone(),
+        Value::Array(items) => items.iter().map(cell).collect::<Vec<_>>().join(","),
+        other => other.to_string(),
+    }
+}
+
+fn to_json(function: &Function) -> Value {
+    json!({
+        "name": function.name,
+        "id": function.id,
+        "version": function.version,
+        "module_sha256": function.module_sha256,
+        "inputs": function.inputs,
+        "outputs": function.outputs,
+        "settings": function.settings,
+        "memory_bytes_max": function.memory_bytes_max,
+        "record_ms_max": function.record_ms_max,
+        "tasks": function.tasks,
+        "paused": function.paused,
+    })
+}
+
+fn to_text(function: &Function) -> String {
+    let Function { name, version, module_sha256, record_ms_max, .. } = function;
+    let (inputs, outputs, memory) =
+        (function.inputs.join(", "), function.outputs.join(", "), ByteSize(function.memory_bytes_max));
+    let settings: Vec<_> = function.settings.iter().map(|(name, value)| inert(&format!("{name}={value}"))).collect();
+    format!(
+        "Function  {name}, version {version}\nModule    sha256 {module_sha256}\nInput     {inputs}\nOutput    {outputs}\n\
+         Settings  {}\nLimits    {memory} for each task, {record_ms_max} ms for each record\n",
+        settings.join(" ")
+    )
+}

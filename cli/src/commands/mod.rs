@@ -1,0 +1,11 @@
+//! One module for each noun of the command line.
+
+pub mod bench;
+pub mod broker;
+pub mod consume;
+pub mod context;
+pub mod dev;
+pub mod function;
+pub mod group;
+pub mod produce;
+pub mod topic;

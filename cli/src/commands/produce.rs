@@ -1,0 +1,93 @@
+//! `cauce produce`
+
+use std::{
+    path::PathBuf,
+    time::{Duration, Instant},
+};
+
+use anyhow::{Context, Result};
+use cauce_client::{Compression, Producer, ProducerOptions};
+use indicatif::{ProgressBar, ProgressStyle};
+use serde_json::json;
+
+use crate::{
+    contexts::Target,
+    input::{self, Fields, Form, Input, Row},
+    output::Output,
+};
+
+/// How long an outage may last, whether it is under way at the start or comes later.
+const OUTAGE_MAX: Duration = Duration::from_secs(120);
+
+#[derive(clap::Args)]
+#[command(after_help = "A file is checked as a whole before any of it is sent. So is CSV on standard input. \
+    JSON on standard input is sent line by line, as it comes.")]
+pub struct Args {
+    topic: String,
+    /// CSV with a header row (comma, semicolon or tab), or JSON Lines. Each row becomes a JSON object [default: -, standard input]
+    #[arg(long)]
+    file: Option<PathBuf>,
+    /// The field whose text is each record's key
+    #[arg(long, value_name = "FIELD")]
+    key: Option<String>,
+    /// The field that has each record's time, in ISO 8601. Without a zone it is UTC
+    #[arg(long, value_name = "FIELD")]
+    time: Option<String>,
+    /// Whole records instead, one on each line, as `consume --json` prints them
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["file", "key", "time"])]
+    records: Option<PathBuf>,
+    /// none, lz4 or zstd
+    #[arg(long, value_name = "CODEC", default_value = "none")]
+    compression: Compression,
+}
+
+pub async fn run(args: Args, target: &Target, out: Output) -> Result<()> {
+    let (path, form) = match args.records {
+        Some(path) => (Some(path), Form::Records),
+        None => (args.file, Form::Rows(Fields { key: args.key, time: args.time })),
+    };
+    let source = input::Source::open(path)?;
+    let options = ProducerOptions::default().compression(args.compression).delivery_timeout(OUTAGE_MAX);
+    let producer = target.connect_within(OUTAGE_MAX).await?.producer(&args.topic, options).await?;
+
+    let began = Instant::now();
+    let input = Input::check(source, form, producer.topic().partitions).context("nothing was sent")?;
+    let progress = progress_bar(input.count);
+    let mut queued = 0;
+    let sent = send(input, &producer, &progress, &mut queued).await;
+    let flushed = producer.flush().await;
+    progress.finish_and_clear();
+
+    let (stored, topic) = (producer.acknowledged(), args.topic);
+    flushed.with_context(|| {
+        format!("{stored} records were stored, {} more may have been, and no others were sent", queued - stored)
+    })?;
+    sent.with_context(|| format!("the first {stored} records were stored, and no others were sent"))?;
+    let seconds = began.elapsed().as_secs_f64();
+    out.show(
+        &json!({"topic": topic, "records": stored}),
+        format_args!("Produced {stored} records to {topic} in {seconds:.1} s."),
+    )
+}
+
+async fn send(input: Input, producer: &Producer, progress: &ProgressBar, queued: &mut u64) -> Result<()> {
+    for row in input.rows {
+        let Row { partition, record } = row?;
+        match partition {
+            Some(partition) => producer.send_to(partition, record).await?,
+            None => producer.send(record).await?,
+        };
+        *queued += 1;
+        progress.set_position(*queued);
+    }
+    Ok(())
+}
+
+/// It draws only on a terminal.
+fn progress_bar(count: Option<u64>) -> ProgressBar {
+    let (bar, template) = match count {
+        Some(count) => (ProgressBar::new(count), "{wide_bar} {human_pos}/{human_len} records, {eta} left"),
+        None => (ProgressBar::new_spinner(), "{spinner} {human_pos} records"),
+    };
+    bar.with_style(ProgressStyle::with_template(template).expect("the template is valid"))
+}

@@ -1,0 +1,179 @@
+//! A cluster of real broker processes on this machine.
+
+mod ports;
+mod process;
+
+use std::{
+    fs::{self, File},
+    path::{self, PathBuf},
+    time::Duration,
+};
+
+use anyhow::{Context as _, Result, bail, ensure};
+use cauce_broker::{
+    Config,
+    bootstrap::{self, Layout},
+};
+use cauce_client::{Client, Context};
+use process::Process;
+use rustix::process::Signal;
+use serde::Serialize;
+use tokio::time::{Instant, sleep};
+
+use crate::contexts::user_dir;
+
+const BROKERS_DEFAULT: u32 = 3;
+const START_TIME_MAX: Duration = Duration::from_secs(120);
+const STOP_TIME_MAX: Duration = Duration::from_secs(30);
+const POLL_INTERVAL: Duration = Duration::from_millis(25);
+
+pub struct DevCluster {
+    dir: PathBuf,
+    layout: Layout,
+}
+
+#[derive(Serialize)]
+pub struct Status {
+    pub context: PathBuf,
+    pub ca: PathBuf,
+    pub cert: PathBuf,
+    pub key: PathBuf,
+    pub brokers: Vec<BrokerStatus>,
+}
+
+#[derive(Serialize)]
+pub struct BrokerStatus {
+    pub id: u32,
+    /// Absent if it is not running.
+    pub pid: Option<i32>,
+    pub data_dir: PathBuf,
+    pub grpc: String,
+    pub config: PathBuf,
+    pub log: PathBuf,
+}
+
+impl DevCluster {
+    pub fn at(dir: Option<PathBuf>) -> Result<Self> {
+        let dir = path::absolute(
+            dir.map_or_else(|| anyhow::Ok(user_dir("XDG_DATA_HOME", ".local/share")?.join("dev")), Ok)?,
+        )?;
+        Ok(Self { layout: Layout(dir.join("cluster")), dir })
+    }
+
+    pub fn context(&self) -> PathBuf {
+        self.dir.join("context.toml")
+    }
+
+    /// Creates the cluster if there is none, starts the brokers that are not running, and waits until all serve.
+    pub async fn up(&self, brokers: Option<u32>) -> Result<Status> {
+        fs::create_dir_all(&self.dir).with_context(|| format!("cannot create {}", self.dir.display()))?;
+        let _turn = self.lock()?;
+        if !self.layout.0.exists() {
+            bootstrap::create_cluster(&self.layout, &ports::free_addresses(brokers.unwrap_or(BROKERS_DEFAULT))?)?;
+        }
+        let status = self.status()?;
+        let count = status.brokers.len();
+        ensure!(
+            brokers.is_none_or(|wanted| wanted as usize == count),
+            "this cluster has {count} brokers: use another --dir"
+        );
+        let addresses = status.brokers.iter().map(|broker| broker.grpc.clone()).collect();
+        let relative = |path: &PathBuf| path.strip_prefix(&self.dir).unwrap_or(path).to_owned();
+        if !self.context().exists() {
+            let context = Context::new(addresses, relative(&status.ca), relative(&status.cert), relative(&status.key));
+            fs::write(self.context(), toml::to_string(&context)?)?;
+        }
+
+        let (began, mut processes) = (Instant::now(), self.processes());
+        loop {
+            // Each time round, since a broker that has just been killed may take a moment to die.
+            let failures: Vec<_> = processes.iter_mut().filter_map(|process| process.ensure_running().err()).collect();
+            if let Some(failure) = failures.into_iter().next() {
+                return Err(failure);
+            }
+            match readiness(&status).await {
+                Ok(()) => return self.status(),
+                Err(error) if began.elapsed() > START_TIME_MAX => {
+                    bail!("the cluster is not ready: {error}. See the brokers' logs in {}", self.layout.0.display())
+                }
+                Err(_) => sleep(POLL_INTERVAL).await,
+            }
+        }
+    }
+
+    pub async fn down(&self) -> Result<Status> {
+        self.check_exists()?;
+        let (_turn, processes) = (self.lock()?, self.processes());
+        for signal in [Signal::TERM, Signal::KILL] {
+            for process in &processes {
+                process.signal(signal)?;
+                process.signal(Signal::CONT)?;
+            }
+            let began = Instant::now();
+            while began.elapsed() < STOP_TIME_MAX {
+                if processes.iter().all(|process| matches!(process.pid(), Ok(None))) {
+                    return self.status();
+                }
+                sleep(POLL_INTERVAL).await;
+            }
+        }
+        bail!("some brokers do not stop: see `cauce dev status`")
+    }
+
+    pub fn status(&self) -> Result<Status> {
+        self.check_exists()?;
+        let broker = |process: Process| {
+            let config = Config::load(&process.config)?;
+            let (pid, grpc) = (process.pid()?, config.listen.grpc.to_string());
+            Ok(BrokerStatus {
+                id: config.id,
+                pid,
+                data_dir: config.data_dir,
+                grpc,
+                log: process.log(),
+                config: process.config,
+            })
+        };
+        Ok(Status {
+            context: self.context(),
+            ca: self.layout.ca(),
+            cert: self.layout.admin_cert(),
+            key: self.layout.admin_key(),
+            brokers: self.processes().into_iter().map(broker).collect::<Result<_>>()?,
+        })
+    }
+
+    fn processes(&self) -> Vec<Process> {
+        (1..).map(|id| self.layout.config(id)).take_while(|config| config.exists()).map(Process::new).collect()
+    }
+
+    fn check_exists(&self) -> Result<()> {
+        ensure!(self.layout.0.exists(), "there is no cluster in {}: start one with `cauce dev up`", self.dir.display());
+        Ok(())
+    }
+
+    /// Two commands on one folder take turns.
+    fn lock(&self) -> Result<File> {
+        let lock = File::create(self.dir.join("dev.lock"))?;
+        lock.lock()?;
+        Ok(lock)
+    }
+}
+
+/// Every broker must serve, reach the others, and know a leader for all that it keeps.
+async fn readiness(status: &Status) -> Result<()> {
+    for broker in &status.brokers {
+        let client =
+            Client::connect(&Context::new(vec![broker.grpc.clone()], &status.ca, &status.cert, &status.key)).await?;
+        let cluster = client.describe_cluster().await?;
+        let connected = cluster.broker == broker.id && cluster.brokers.iter().all(|other| other.reachable);
+        ensure!(connected, "broker {} cannot reach all the others", broker.id);
+        ensure!(
+            cluster.leaderless == 0,
+            "broker {} knows no leader for {} of its replicas",
+            broker.id,
+            cluster.leaderless
+        );
+    }
+    Ok(())
+}

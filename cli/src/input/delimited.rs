@@ -1,0 +1,193 @@
+//! CSV with a header row. Each row becomes a JSON object, in which a column has one type throughout.
+
+use std::{
+    collections::HashSet,
+    io::{self, BufRead, Read},
+};
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use cauce_client::limits::RECORD_BYTES_MAX;
+use csv::{ReaderBuilder, StringRecord};
+
+use super::{Fields, Input, Row, Source, find_field};
+
+/// The first wins a tie, since a comma is the likeliest to be mere text.
+const DELIMITERS: [u8; 3] = [b'\t', b';', b','];
+/// How much of the file the delimiter is chosen by.
+const SAMPLE_BYTES: u64 = 64 << 10;
+/// Where a row is given up on, so that a stray quote cannot read the whole file into memory.
+const ROW_BYTES_MAX: usize = 4 * RECORD_BYTES_MAX;
+
+/// Reads the file once for its columns' types and any bad row, and returns a second reading.
+pub fn check(source: &mut Source, fields: &Fields) -> Result<Input> {
+    source.make_rereadable()?;
+    let delimiter = detect_delimiter(source.read()?)?;
+    let mut table = Table::new(source.read()?, delimiter, fields)?;
+    let (mut numeric, mut count) = (vec![true; table.labels.len()], 0);
+    // Every column is text in this reading, and a row can only get smaller when some turn out to be numbers.
+    while table.next_row()?.is_some() {
+        numeric
+            .iter_mut()
+            .zip(&table.cells)
+            .for_each(|(numeric, cell)| *numeric &= cell.trim().is_empty() || is_number(cell.trim()));
+        count += 1;
+    }
+    let mut table = Table { numeric, ..Table::new(source.read()?, delimiter, fields)? };
+    Ok(Input { rows: Box::new(std::iter::from_fn(move || table.next_row().transpose())), count: Some(count) })
+}
+
+/// The one that splits the header, and gives the most rows as many cells as the header has.
+fn detect_delimiter(text: impl Read) -> Result<u8> {
+    let mut sample = Vec::new();
+    text.take(SAMPLE_BYTES).read_to_end(&mut sample)?;
+    let fitness = |&delimiter: &u8| {
+        let reader = builder(delimiter).from_reader(&sample[..]);
+        let widths: Vec<_> = reader.into_byte_records().flatten().map(|row| row.len()).collect();
+        let width = widths.first().copied().unwrap_or(0);
+        (width > 1, widths.iter().filter(|&&other| other == width).count(), width)
+    };
+    let best = DELIMITERS.into_iter().rev().max_by_key(fitness).filter(|best| fitness(best).0);
+    Ok(best.unwrap_or(b','))
+}
+
+fn builder(delimiter: u8) -> ReaderBuilder {
+    let mut builder = ReaderBuilder::new();
+    builder.delimiter(delimiter).has_headers(false).flexible(true);
+    builder
+}
+
+/// By JSON's own grammar, so that the digits can be kept as they are. `007` is therefore text.
+fn is_number(cell: &str) -> bool {
+    cell.starts_with(|first: char| first == '-' || first.is_ascii_digit())
+        && serde_json::from_str::<serde::de::IgnoredAny>(cell).is_ok()
+}
+
+struct Table<R> {
+    reader: csv::Reader<Guard<R>>,
+    fields: Fields,
+    /// Each column's name as JSON, with its colon.
+    labels: Vec<String>,
+    numeric: Vec<bool>,
+    key: Option<usize>,
+    time: Option<usize>,
+    cells: StringRecord,
+}
+
+impl<R: BufRead> Table<R> {
+    fn new(text: R, delimiter: u8, fields: &Fields) -> Result<Self> {
+        let mut reader = builder(delimiter).from_reader(Guard::new(text, delimiter));
+        let mut cells = StringRecord::new();
+        read_filled(&mut reader, &mut cells)?;
+        let (mut names, mut labels) = (HashSet::new(), Vec::new());
+        for (column, name) in (1..).zip(cells.iter().map(str::trim)) {
+            ensure!(!name.is_empty(), "column {column} has no name: the first row must name every column");
+            ensure!(names.insert(name), "two columns are named {name:?}: rename one");
+            labels.push(serde_json::to_string(name)? + ":");
+        }
+        let find = |name: &Option<String>| name.as_ref().map(|name| find_field(name, cells.iter())).transpose();
+        let (key, time) = (find(&fields.key)?, find(&fields.time)?);
+        Ok(Self { reader, fields: fields.clone(), numeric: vec![false; labels.len()], labels, key, time, cells })
+    }
+
+    fn next_row(&mut self) -> Result<Option<Row>> {
+        if !read_filled(&mut self.reader, &mut self.cells)? {
+            return Ok(None);
+        }
+        self.row().map(Some).with_context(|| format!("line {}", self.cells.position().map_or(0, csv::Position::line)))
+    }
+
+    fn row(&self) -> Result<Row> {
+        let (found, wanted) = (self.cells.len(), self.labels.len());
+        ensure!(
+            found == wanted,
+            "it has {found} cells, and the header has {wanted}: complete it, or quote a cell that holds the delimiter"
+        );
+        let mut json = Vec::with_capacity(self.cells.as_slice().len() + 24 * wanted);
+        for (column, label) in self.labels.iter().enumerate() {
+            json.push(if column == 0 { b'{' } else { b',' });
+            json.extend_from_slice(label.as_bytes());
+            match self.cell(column) {
+                None => json.extend_from_slice(b"null"),
+                Some(number) if self.numeric[column] => json.extend_from_slice(number.as_bytes()),
+                Some(text) => serde_json::to_writer(&mut json, text)?,
+            }
+        }
+        json.push(b'}');
+        self.fields.row(
+            json,
+            self.key.and_then(|column| self.cell(column)),
+            self.time.and_then(|column| self.cell(column)),
+        )
+    }
+
+    /// Spaces around a number are dropped. Those in text are the text's own.
+    fn cell(&self, column: usize) -> Option<&str> {
+        Some(if self.numeric[column] { self.cells[column].trim() } else { &self.cells[column] })
+            .filter(|cell| !cell.is_empty())
+    }
+}
+
+/// Reads the next row that has anything in it, and returns whether there was one.
+fn read_filled<R: BufRead>(reader: &mut csv::Reader<Guard<R>>, cells: &mut StringRecord) -> Result<bool> {
+    loop {
+        let line = reader.position().line();
+        match reader.read_record(cells).map_err(csv::Error::into_kind) {
+            Ok(true) if cells.as_slice().trim().is_empty() => {}
+            Ok(found) => return Ok(found),
+            Err(csv::ErrorKind::Utf8 { .. }) => bail!("line {line} is not UTF-8: save the file as UTF-8"),
+            Err(csv::ErrorKind::Io(error)) => return Err(anyhow!(error).context(format!("line {line}"))),
+            Err(other) => bail!("line {line}: {other:?}"),
+        }
+    }
+}
+
+/// Refuses two things that the CSV reader would take: a row without end, and a quote that is never closed, which would
+/// silently make all the rows after it into one cell.
+struct Guard<R> {
+    text: R,
+    delimiter: u8,
+    place: Place,
+    row_bytes: usize,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Place {
+    CellStart,
+    Plain,
+    Quoted,
+    /// Just after a quote that either ends the cell or is the first of a pair.
+    Quote,
+}
+
+impl<R> Guard<R> {
+    fn new(text: R, delimiter: u8) -> Self {
+        Self { text, delimiter, place: Place::CellStart, row_bytes: 0 }
+    }
+}
+
+impl<R: Read> Read for Guard<R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let count = self.text.read(buffer)?;
+        for &byte in &buffer[..count] {
+            let ends_row = self.place != Place::Quoted && matches!(byte, b'\n' | b'\r');
+            self.row_bytes = if ends_row { 0 } else { self.row_bytes + 1 };
+            self.place = match (self.place, byte) {
+                (Place::Quoted, b'"') => Place::Quote,
+                (Place::Quoted, _) | (Place::CellStart | Place::Quote, b'"') => Place::Quoted,
+                _ if ends_row || byte == self.delimiter => Place::CellStart,
+                _ => Place::Plain,
+            };
+        }
+        if self.place == Place::Quoted && (count == 0 || self.row_bytes > ROW_BYTES_MAX) {
+            return Err(io::Error::other(
+                "a quote is opened and not closed: close it, or write it twice inside a quoted cell",
+            ));
+        }
+        if self.row_bytes > ROW_BYTES_MAX {
+            return Err(io::Error::other(format!(
+                "it is far over the limit of {RECORD_BYTES_MAX} bytes for a record: split it"
+            )));
+        }
+        Ok(count)
+    }
+}

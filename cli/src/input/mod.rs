@@ -1,0 +1,100 @@
+//! Turns what people have in files into records. Memory does not grow with the file.
+
+mod delimited;
+mod json_lines;
+mod source;
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use cauce_client::Record;
+pub use source::Source;
+
+use crate::args;
+
+pub enum Form {
+    /// CSV or JSON Lines, whichever it turns out to be.
+    Rows(Fields),
+    /// Whole records as JSON.
+    Records,
+}
+
+/// The names of the fields that have each record's key and time.
+#[derive(Clone, Default)]
+pub struct Fields {
+    pub key: Option<String>,
+    pub time: Option<String>,
+}
+
+#[derive(Debug, PartialEq)]
+pub struct Row {
+    pub partition: Option<u32>,
+    pub record: Record,
+}
+
+type Rows = Box<dyn Iterator<Item = Result<Row>>>;
+
+pub struct Input {
+    /// An error names its line.
+    pub rows: Rows,
+    /// Known unless the rows come from a stream.
+    pub count: Option<u64>,
+}
+
+impl Input {
+    /// Reads all that can be read twice, so that a bad row is found before any is sent.
+    pub fn check(mut source: Source, form: Form, partitions: u32) -> Result<Self> {
+        let checked = match form {
+            Form::Records => {
+                Self::check_lines(&mut source, |source| Ok(json_lines::records(source.read()?, partitions)))
+            }
+            Form::Rows(fields) => source.first_byte().and_then(|first| match first {
+                None | Some(b'{') => {
+                    Self::check_lines(&mut source, |source| Ok(json_lines::objects(source.read()?, fields.clone())))
+                }
+                Some(_) => delimited::check(&mut source, &fields),
+            }),
+        };
+        checked.with_context(|| format!("cannot use {}", source.name()))
+    }
+
+    fn check_lines(source: &mut Source, read: impl Fn(&mut Source) -> Result<Rows>) -> Result<Self> {
+        let count = match source.can_reread() {
+            true => Some(read(source)?.try_fold(0, |count, row| row.map(|_| count + 1))?),
+            false => None,
+        };
+        Ok(Self { rows: read(source)?, count })
+    }
+}
+
+impl Fields {
+    /// Makes a record from a row's JSON, and the text of its key and time fields. Those are `None` if they are empty.
+    fn row(&self, value: Vec<u8>, key: Option<&str>, time: Option<&str>) -> Result<Row> {
+        let timestamp = match (&self.time, time) {
+            (None, _) => None,
+            (Some(field), None) => bail!("{field} is empty: every row needs a time"),
+            (Some(field), Some(text)) => {
+                Some(args::time(text).map_err(|expected| anyhow!("{field} is {text:.60?}: {expected}"))?)
+            }
+        };
+        let record = Record { key: key.map(|key| key.to_owned().into()), timestamp, ..Record::new(value) };
+        record.validate()?;
+        Ok(Row { partition: None, record })
+    }
+}
+
+/// Finds a field by its exact name, or else by one that differs only in case or the spaces around it.
+fn find_field<'a>(wanted: &str, names: impl Iterator<Item = &'a str> + Clone) -> Result<usize> {
+    if let Some(position) = names.clone().position(|name| name == wanted) {
+        return Ok(position);
+    }
+    let like: Vec<_> =
+        names.clone().enumerate().filter(|(_, name)| name.trim().eq_ignore_ascii_case(wanted.trim())).collect();
+    ensure!(
+        like.len() == 1,
+        "there is no field {wanted:?}: choose from {:.500}",
+        format!("{:?}", names.collect::<Vec<_>>())
+    );
+    Ok(like[0].0)
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,112 @@
+use std::{
+    fs::File,
+    io::{Seek, Write},
+    os::fd::OwnedFd,
+};
+
+use super::*;
+
+fn fields(key: &str, time: &str) -> Form {
+    let name = |name: &str| (!name.is_empty()).then(|| name.to_owned());
+    Form::Rows(Fields { key: name(key), time: name(time) })
+}
+
+fn check(text: impl AsRef<[u8]>, form: Form) -> Result<Input> {
+    let mut file = tempfile::tempfile()?;
+    file.write_all(text.as_ref())?;
+    file.rewind()?;
+    Input::check(Source::new("sample".into(), file)?, form, 3)
+}
+
+fn piped(text: &str, form: Form) -> Input {
+    let (reader, mut writer) = std::io::pipe().unwrap();
+    writer.write_all(text.as_bytes()).unwrap();
+    drop(writer);
+    Input::check(Source::new("pipe".into(), File::from(OwnedFd::from(reader))).unwrap(), form, 3).unwrap()
+}
+
+fn records(input: Input) -> Vec<Record> {
+    input.rows.map(|row| row.unwrap().record).collect()
+}
+
+fn values(text: &str) -> Vec<String> {
+    let records = records(check(text, fields("", "")).unwrap());
+    records.into_iter().map(|record| String::from_utf8(record.value.unwrap().into()).unwrap()).collect()
+}
+
+#[test]
+fn every_delimiter_and_line_ending_gives_the_same_records() {
+    let wanted = [
+        Record::new(r#"{"id":7,"at":"2018-04-01 00:00:31","note":"a,b;\"c\"\nd"}"#)
+            .with_key("7")
+            .with_timestamp(1522540831000),
+        Record::new(r#"{"id":null,"at":"2018-04-02","note":null}"#).with_timestamp(1522627200000),
+    ];
+    for delimiter in [",", ";", "\t"] {
+        for (mark, end) in [("", "\n"), ("\u{feff}", "\r\n"), ("\n", "\r")] {
+            let rows = ["id|\"at\"|note", "7|2018-04-01 00:00:31|\"a,b;\"\"c\"\"\nd\"", "", "||", "|2018-04-02|"];
+            let text = mark.to_owned() + &rows.join(end).replace('|', delimiter);
+            assert_eq!(records(check(&text, fields("ID", "at")).unwrap()), wanted, "{text:?}");
+            assert_eq!(records(piped(&text, fields("id", "at"))), wanted, "{text:?}");
+        }
+    }
+}
+
+#[test]
+fn a_column_has_one_type_and_numbers_keep_their_digits() {
+    assert_eq!(
+        values("money,id,zip,mixed\n900.00,12345678901234567890123,007,1\n -1e3 ,2,123,n/a\n"),
+        [
+            r#"{"money":900.00,"id":12345678901234567890123,"zip":"007","mixed":"1"}"#,
+            r#"{"money":-1e3,"id":2,"zip":"123","mixed":"n/a"}"#
+        ]
+    );
+}
+
+#[test]
+fn commas_in_the_text_do_not_hide_the_delimiter() {
+    assert_eq!(values("name, first;sum\nDoe, J;1,5\n"), [r#"{"name, first":"Doe, J","sum":"1,5"}"#]);
+    assert_eq!(values("note\na;b\n"), [r#"{"note":"a;b"}"#]);
+}
+
+#[test]
+fn json_lines_pass_through_as_they_are() {
+    let line = r#"{"id": 12345678901234567890123, "at": "1970-01-01T00:00:01Z", "sum": 1.10}"#;
+    let wanted = Record::new(line).with_key("12345678901234567890123").with_timestamp(1000);
+    assert_eq!(records(check(format!("\u{feff}\n{line}\r\n\n"), fields("id", "at")).unwrap()), [wanted]);
+    assert_eq!(check("", fields("id", "")).unwrap().count, Some(0));
+}
+
+#[test]
+fn absent_empty_and_the_text_null_stay_apart() {
+    let lines = r#"{"key": null, "value": ""}
+        {"key": "null", "value": {"base64": "/w=="}, "headers": [["h", null], ["h", "1"]], "partition": 2, "offset": 9}"#;
+    let rows: Vec<_> = check(lines, Form::Records).unwrap().rows.map(Result::unwrap).collect();
+    let mut second = Record::new(vec![0xff]).with_key("null").with_header("h", "").with_header("h", "1");
+    second.headers[0].value = None;
+    assert_eq!(rows, [Row { partition: None, record: Record::new("") }, Row { partition: Some(2), record: second }]);
+}
+
+#[test]
+fn a_bad_file_is_refused_whole_with_its_cause() {
+    let huge = format!("a,b\n1,2\n3,{}\n", "x".repeat(2 << 20));
+    let cases: [(&[u8], Form, &str); 13] = [
+        (b"a,b\n1,2\n3\n", fields("", ""), "line 3: it has 1 cells"),
+        (b"a,b\n1,\"2\n3,4\n", fields("", ""), "line 2: a quote is opened"),
+        (b"a,a\n1,2\n", fields("", ""), "two columns are named \"a\""),
+        (b"a,b\n1,2\n", fields("c", ""), "no field \"c\": choose from [\"a\", \"b\"]"),
+        (b"a,b\n1,01/02/2024\n", fields("", "b"), "line 2: b is \"01/02/2024\": expected an ISO 8601"),
+        (b"a,b\n1,1969-01-01\n", fields("", "b"), "before 1970"),
+        (b"a,b\n1,caf\xe9\n", fields("", ""), "line 2 is not UTF-8"),
+        (huge.as_bytes(), fields("", ""), "line 3: a record of"),
+        (b"\xff\xfea\0", fields("", ""), "UTF-16"),
+        (b"[{\"a\": 1}]", fields("", ""), "JSON array"),
+        (b"{\"a\": 1}\n{\"a\": }\n", fields("", ""), "line 2: expected value at column 7"),
+        (b"{\"partition\": 3}", Form::Records, "no partition 3"),
+        (b"{\"vaule\": \"x\"}", Form::Records, "unknown field `vaule`"),
+    ];
+    for (text, form, wanted) in cases {
+        let error = format!("{:#}", check(text, form).err().expect(wanted));
+        assert!(error.contains(wanted), "{error}");
+    }
+}

@@ -1,0 +1,92 @@
+//! Results go to standard output, as text or JSON. All else goes to standard error.
+
+use std::{
+    fmt::{self, Display},
+    io::{self, ErrorKind, IsTerminal, Write},
+};
+
+use anyhow::{Result, bail, ensure};
+use serde::Serialize;
+
+/// Whoever was reading standard output has gone, as `head` does. That is no failure.
+#[derive(Debug)]
+pub struct Closed;
+
+impl Display for Closed {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("standard output was closed")
+    }
+}
+
+impl std::error::Error for Closed {}
+
+pub fn written(result: io::Result<()>) -> Result<()> {
+    result.map_err(|error| if error.kind() == ErrorKind::BrokenPipe { Closed.into() } else { error.into() })
+}
+
+#[derive(Clone, Copy)]
+pub struct Output {
+    pub json: bool,
+}
+
+impl Output {
+    /// One result: `value` as a line of JSON, or else `text`.
+    pub fn show(self, value: &impl Serialize, text: impl Display) -> Result<()> {
+        let line = if self.json { serde_json::to_string(value)? } else { text.to_string() };
+        written(writeln!(io::stdout(), "{}", line.trim_end()))
+    }
+
+    /// A list: one line of JSON for each item, or else a table.
+    pub fn list<T: Serialize, const N: usize>(
+        self,
+        items: &[T],
+        titles: [&str; N],
+        row: impl Fn(&T) -> [String; N],
+    ) -> Result<()> {
+        match self.json {
+            true => items.iter().try_for_each(|item| self.show(item, "")),
+            false => self.show(&(), table(titles, items.iter().map(row))),
+        }
+    }
+}
+
+pub fn table<const N: usize>(titles: [&str; N], rows: impl IntoIterator<Item = [String; N]>) -> String {
+    let rows: Vec<_> = [titles.map(str::to_owned)]
+        .into_iter()
+        .chain(rows.into_iter().map(|row| row.map(|cell| inert(&cell))))
+        .collect();
+    let widths: [usize; N] =
+        std::array::from_fn(|column| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0));
+    let line =
+        |row: &[String; N]| row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}  ")).collect::<String>();
+    rows.iter().map(|row| line(row).trim_end().to_owned() + "\n").collect()
+}
+
+/// Escapes control characters, so that a user's text can neither steer the terminal nor pass for another line.
+pub fn inert(text: &str) -> String {
+    let mut escaped = String::with_capacity(text.len());
+    for character in text.chars() {
+        if character.is_control() { escaped.extend(character.escape_default()) } else { escaped.push(character) }
+    }
+    escaped
+}
+
+/// Progress, a warning or an error. Having nowhere to say it is no reason to panic.
+pub fn note(text: impl Display) {
+    let _closed = writeln!(io::stderr(), "{text}");
+}
+
+/// Asks before something is destroyed.
+pub fn confirm(force: bool, what: impl Display) -> Result<()> {
+    if force {
+        return Ok(());
+    }
+    if !io::stdin().is_terminal() {
+        bail!("this would delete {what}: add --force to go ahead");
+    }
+    write!(io::stderr(), "Delete {what}? [y/N] ")?;
+    let mut answer = String::new();
+    io::stdin().read_line(&mut answer)?;
+    ensure!(matches!(answer.trim().to_lowercase().as_str(), "y" | "yes"), "nothing was deleted");
+    Ok(())
+}

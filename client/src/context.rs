@@ -1,0 +1,50 @@
+//! Where a cluster is, and who the client is there.
+
+use std::{
+    fs,
+    path::{Path, PathBuf},
+};
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Error, Result};
+
+/// Addresses and credentials. As a file it is TOML, with paths relative to its own folder.
+#[derive(Clone, Debug, Deserialize, Serialize)]
+#[serde(deny_unknown_fields)]
+#[non_exhaustive]
+pub struct Context {
+    /// As `host:port`. One that answers is enough to find the rest.
+    pub brokers: Vec<String>,
+    /// The PEM certificate of the authority that signs the brokers'.
+    pub ca: PathBuf,
+    /// The client's PEM certificate.
+    pub cert: PathBuf,
+    /// Its PEM private key.
+    pub key: PathBuf,
+}
+
+impl Context {
+    pub fn new(
+        brokers: Vec<String>,
+        ca: impl Into<PathBuf>,
+        cert: impl Into<PathBuf>,
+        key: impl Into<PathBuf>,
+    ) -> Self {
+        Self { brokers, ca: ca.into(), cert: cert.into(), key: key.into() }
+    }
+
+    /// Reads a context file. It blocks, briefly.
+    pub fn load(path: impl AsRef<Path>) -> Result<Self> {
+        let path = path.as_ref();
+        let unusable = |cause: &dyn ToString| {
+            Error::invalid(format_args!("cannot use the context {}: {}", path.display(), cause.to_string()))
+        };
+        let text = fs::read_to_string(path).map_err(|error| unusable(&error))?;
+        let mut context: Self = toml::from_str(&text).map_err(|error| unusable(&error))?;
+        for relative in [&mut context.ca, &mut context.cert, &mut context.key] {
+            *relative = path.with_file_name("").join(&relative);
+        }
+        Ok(context)
+    }
+}

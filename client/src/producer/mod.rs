@@ -1,0 +1,195 @@
+//! Writes records to one topic: in batches, several at a time, and once each however often they must be sent.
+
+mod lane;
+mod sender;
+
+use std::{
+    pin::Pin,
+    sync::{Arc, OnceLock},
+    task::{Context, Poll},
+    time::Duration,
+};
+
+use cauce_record::{
+    limits::RECORD_BYTES_MAX,
+    partitioner::{Murmur2, Partitioner, Sticky},
+};
+use futures_util::FutureExt;
+use lane::{Lane, Outcome};
+use parking_lot::Mutex;
+use sender::Sender;
+use tokio::sync::Semaphore;
+
+use crate::{
+    Client, Compression, Error, Reason, Record, Result,
+    admin::no_partition,
+    v1::{Partition, Topic},
+};
+
+/// What a record takes in a batch, at most, beyond its key, value and headers.
+const RECORD_OVERHEAD_BYTES: usize = 32;
+/// Brokers remember a quiet producer for 15 minutes, so a batch is never sent again after longer than this.
+const DELIVERY_TIMEOUT_MAX: Duration = Duration::from_secs(10 * 60);
+
+pub struct ProducerOptions {
+    partitioner: Box<dyn Partitioner>,
+    compression: Compression,
+    batch_bytes: usize,
+    buffer_bytes: usize,
+    delivery_timeout: Duration,
+}
+
+impl Default for ProducerOptions {
+    fn default() -> Self {
+        Self {
+            partitioner: Box::new(Murmur2 { keyless: Sticky::starting_at(fastrand::u32(..)) }),
+            compression: Compression::None,
+            batch_bytes: 512 << 10,
+            buffer_bytes: 32 << 20,
+            delivery_timeout: Duration::from_secs(120),
+        }
+    }
+}
+
+impl ProducerOptions {
+    /// Default: [`Murmur2`]. A stateful function sees a key's records together only if they share a partition.
+    pub fn partitioner(self, partitioner: impl Partitioner) -> Self {
+        Self { partitioner: Box::new(partitioner), ..self }
+    }
+
+    /// Default: none. Brokers store batches as they come.
+    pub fn compression(self, compression: Compression) -> Self {
+        Self { compression, ..self }
+    }
+
+    /// The size, before compression, at which a batch takes no more records. Default: 512 KiB. At most 1 MiB.
+    /// A batch is never held back to fill up: it grows only while earlier ones are on their way.
+    pub fn batch_bytes(self, bytes: usize) -> Self {
+        Self { batch_bytes: bytes.min(RECORD_BYTES_MAX), ..self }
+    }
+
+    /// How much may be unacknowledged before `send` waits. Default: 32 MiB. At most 1 GiB.
+    pub fn buffer_bytes(self, bytes: usize) -> Self {
+        Self { buffer_bytes: bytes.clamp(1, 1 << 30), ..self }
+    }
+
+    /// How long a batch is tried for, through failovers and outages. Default: 2 minutes. At most 10.
+    pub fn delivery_timeout(self, timeout: Duration) -> Self {
+        Self { delivery_timeout: timeout.min(DELIVERY_TIMEOUT_MAX), ..self }
+    }
+}
+
+/// Each partition stores its records in the order in which they were sent. So that this order has no holes, a batch that
+/// fails for good fails all later records of its partition too; make a new producer to go on.
+///
+/// Dropping it does not cancel what it has accepted, but ending the process does: [`flush`](Self::flush) first.
+pub struct Producer {
+    shared: Arc<Shared>,
+    partitioner: Mutex<Box<dyn Partitioner>>,
+    buffer: Arc<Semaphore>,
+    buffer_bytes: usize,
+    /// A lane is opened by its first record.
+    lanes: Vec<(Partition, OnceLock<Arc<Lane>>)>,
+}
+
+/// What all of a producer's senders go by.
+struct Shared {
+    client: Client,
+    topic: Topic,
+    compression: Compression,
+    batch_bytes: usize,
+    delivery_timeout: Duration,
+}
+
+/// Resolves when the record is on the disks of a majority of its replicas. Dropping it does not cancel the record.
+pub struct Receipt {
+    partition: u32,
+    /// The record's number in its batch.
+    number: u32,
+    outcome: Outcome,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Stored {
+    pub partition: u32,
+    pub offset: u64,
+}
+
+impl Client {
+    pub async fn producer(&self, topic: &str, options: ProducerOptions) -> Result<Producer> {
+        let ProducerOptions { partitioner, compression, batch_bytes, buffer_bytes, delivery_timeout } = options;
+        let (topic, partitions) = self.routes(topic, delivery_timeout).await?;
+        Ok(Producer {
+            shared: Arc::new(Shared { client: self.clone(), topic, compression, batch_bytes, delivery_timeout }),
+            partitioner: partitioner.into(),
+            buffer: Semaphore::new(buffer_bytes).into(),
+            buffer_bytes,
+            lanes: partitions.into_iter().map(|partition| (partition, OnceLock::new())).collect(),
+        })
+    }
+}
+
+impl Producer {
+    pub fn topic(&self) -> &Topic {
+        &self.shared.topic
+    }
+
+    /// Queues a record for the partition that the partitioner picks. It waits only while the buffer is full.
+    /// An error here means that the record was not queued.
+    pub async fn send(&self, record: Record) -> Result<Receipt> {
+        let partition = self.partitioner.lock().partition(&record, self.lanes.len() as u32);
+        self.send_to(partition, record).await
+    }
+
+    /// Like [`send`](Self::send), to this partition.
+    pub async fn send_to(&self, partition: u32, record: Record) -> Result<Receipt> {
+        record.validate().map_err(|error| {
+            Error::new(if error.is_too_large() { Reason::TooLarge } else { Reason::Invalid }, error)
+        })?;
+        let (route, lane) = self.lanes.get(partition as usize).ok_or_else(|| no_partition(self.topic(), partition))?;
+        let bytes = (record.size() + RECORD_OVERHEAD_BYTES).min(self.buffer_bytes) as u32;
+        let room = self.buffer.clone().acquire_many_owned(bytes).await.expect("the buffer is never closed");
+        let lane = lane.get_or_init(|| {
+            let lane = Arc::new(Lane::new(self.shared.batch_bytes));
+            tokio::spawn(Sender::new(self.shared.clone(), lane.clone(), route.clone()).run());
+            lane
+        });
+        let (outcome, number) = lane.push(&record, room)?;
+        Ok(Receipt { partition, number, outcome })
+    }
+
+    /// Waits until every record queued so far has been stored or has failed, and returns a failure if there was one.
+    pub async fn flush(&self) -> Result<()> {
+        let outcomes: Vec<_> = self.open_lanes().filter_map(|lane| lane.last_outcome()).collect();
+        let mut result = Ok(());
+        for outcome in outcomes {
+            result = result.and(outcome.await.map(drop));
+        }
+        result
+    }
+
+    /// How many records are known to have been stored.
+    pub fn acknowledged(&self) -> u64 {
+        self.open_lanes().map(|lane| lane.acknowledged()).sum()
+    }
+
+    fn open_lanes(&self) -> impl Iterator<Item = &Arc<Lane>> {
+        self.lanes.iter().filter_map(|(_, lane)| lane.get())
+    }
+}
+
+impl Drop for Producer {
+    fn drop(&mut self) {
+        self.open_lanes().for_each(|lane| lane.close());
+    }
+}
+
+impl Future for Receipt {
+    type Output = Result<Stored>;
+
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        let (partition, number) = (self.partition, u64::from(self.number));
+        self.outcome.poll_unpin(cx).map_ok(|base| Stored { partition, offset: base + number })
+    }
+}
