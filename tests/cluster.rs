@@ -1,0 +1,242 @@
+//! A throwaway cluster, and the means to drive and break it.
+
+use std::{
+    env, fs,
+    io::Write,
+    path::{Path, PathBuf},
+    process::{Child, Command, Output, Stdio},
+    thread::sleep,
+    time::{Duration, Instant},
+};
+
+use cauce_client::{Client, Context};
+use rustix::process::{Pid, Signal, kill_process};
+use serde_json::Value;
+use tempfile::TempDir;
+use tonic::transport::{Certificate, Channel, ClientTlsConfig, Endpoint, Identity};
+
+pub const BINARY: &str = env!("CARGO_BIN_EXE_cauce");
+
+pub struct Cluster {
+    pub dir: TempDir,
+    /// What `dev up` printed.
+    info: Value,
+}
+
+impl Cluster {
+    pub fn start() -> Self {
+        Self::with_brokers(3)
+    }
+
+    pub fn with_brokers(count: u32) -> Self {
+        let mut cluster = Self { dir: tempfile::tempdir().unwrap(), info: Value::Null };
+        cluster.info = cluster.json(&format!("dev up --dir dev --brokers {count}"));
+        cluster
+    }
+
+    /// Restarts the brokers that are dead.
+    pub fn up(&mut self) {
+        self.info = self.json("dev up --dir dev");
+    }
+
+    pub fn signal(&self, broker: u32, signal: Signal) {
+        kill_process(Pid::from_raw(self.broker(broker)["pid"].as_i64().unwrap() as i32).unwrap(), signal).unwrap();
+    }
+
+    /// Kills them at once, and returns when they are dead.
+    pub fn kill(&self, brokers: &[u32]) {
+        brokers.iter().for_each(|&broker| self.signal(broker, Signal::KILL));
+        brokers.iter().for_each(|&broker| self.await_exit(broker));
+    }
+
+    pub fn await_exit(&self, broker: u32) {
+        eventually("the broker exits", || {
+            self.json("dev status --dir dev")["brokers"][broker as usize - 1]["pid"].is_null()
+        });
+    }
+
+    /// One of the paths that `dev up` prints, such as `ca`.
+    pub fn file(&self, name: &str) -> &str {
+        self.info[name].as_str().unwrap()
+    }
+
+    /// One of the fields that `dev up` prints for a broker, such as `data_dir`.
+    pub fn of_broker(&self, broker: u32, field: &str) -> &str {
+        self.broker(broker)[field].as_str().unwrap()
+    }
+
+    fn broker(&self, broker: u32) -> &Value {
+        &self.info["brokers"][broker as usize - 1]
+    }
+
+    /// `line` is split at spaces. It runs in the cluster's own folder, which is its home too.
+    pub fn command(&self, line: &str) -> Command {
+        let mut command = Command::new(BINARY);
+        command
+            .args(line.split(' '))
+            .current_dir(&self.dir)
+            .stdin(Stdio::null())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped());
+        command.env("HOME", self.dir.path()).env_remove("XDG_CONFIG_HOME").env_remove("XDG_DATA_HOME");
+        command.env("CAUCE_CONTEXT", "dev/context.toml");
+        command
+    }
+
+    pub fn spawn(&self, line: &str) -> Child {
+        self.command(line).spawn().unwrap()
+    }
+
+    /// Returns its standard output.
+    #[track_caller]
+    pub fn run(&self, line: &str) -> String {
+        succeeded(self.command(line).output().unwrap())
+    }
+
+    #[track_caller]
+    pub fn json(&self, line: &str) -> Value {
+        serde_json::from_str(&self.run(&format!("{line} --json"))).unwrap()
+    }
+
+    #[track_caller]
+    pub fn lines(&self, line: &str) -> Vec<Value> {
+        self.run(&format!("{line} --json")).lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+    }
+
+    /// The command must exit with 1, and say all of `wanted`.
+    #[track_caller]
+    pub fn fails(&self, line: &str, wanted: &[&str]) {
+        let output = self.command(line).output().unwrap();
+        let said = String::from_utf8_lossy(&output.stderr);
+        assert!(
+            output.status.code() == Some(1) && wanted.iter().all(|text| said.contains(text)),
+            "{line}: {}, {said}",
+            output.status
+        );
+    }
+
+    pub fn write(&self, name: &str, contents: impl AsRef<[u8]>) {
+        fs::write(self.dir.path().join(name), contents).unwrap();
+    }
+
+    pub fn create(&self, topics: &[&str]) {
+        topics.iter().for_each(|topic| drop(self.run(&format!("topic create {topic} --partitions 6"))));
+    }
+
+    /// Makes an example's module available as `NAME.wasm`.
+    pub fn copy_guest(&self, name: &str) {
+        let module =
+            fs::read(guests().join(format!("{name}.wasm"))).expect("scripts/test builds the example functions");
+        self.write(&format!("{name}.wasm"), module);
+    }
+
+    #[track_caller]
+    pub fn deploy(&self, name: &str, example: &str, options: &str) {
+        self.copy_guest(example);
+        self.run(&format!("function deploy {name} {example}.wasm {options}"));
+    }
+
+    #[track_caller]
+    pub fn produce(&self, topic: &str, records: impl IntoIterator<Item = Value>) {
+        self.write("records.jsonl", records.into_iter().map(|record| format!("{record}\n")).collect::<String>());
+        self.run(&format!("produce {topic} --records records.jsonl"));
+    }
+
+    /// By partition and offset.
+    #[track_caller]
+    pub fn consume(&self, topic: &str) -> Vec<Value> {
+        let mut records = self.lines(&format!("consume {topic} --from earliest --until-end"));
+        records.sort_by_key(|record| record["partition"].as_u64());
+        records
+    }
+
+    #[track_caller]
+    pub fn values(&self, topic: &str) -> Vec<String> {
+        self.consume(topic).iter().map(|record| record["value"].as_str().unwrap().to_owned()).collect()
+    }
+
+    #[track_caller]
+    pub fn wait(&self, group: &str) {
+        self.run(&format!("group wait {group} --timeout 300s"));
+    }
+
+    /// One field of each partition.
+    #[track_caller]
+    pub fn partitions(&self, topic: &str, field: &str) -> Vec<u64> {
+        let described = self.json(&format!("topic describe {topic}"));
+        described["partitions"].as_array().unwrap().iter().map(|partition| partition[field].as_u64().unwrap()).collect()
+    }
+
+    #[track_caller]
+    pub fn stored(&self, topic: &str) -> u64 {
+        self.partitions(topic, "end").iter().sum()
+    }
+
+    pub async fn client(&self) -> Client {
+        Client::connect(&Context::load(self.file("context")).unwrap()).await.unwrap()
+    }
+
+    /// For generated stubs, to one broker.
+    pub fn channel(&self, broker: u32) -> Channel {
+        let [ca, cert, key] = ["ca", "cert", "key"].map(|name| fs::read(self.file(name)).unwrap());
+        let tls =
+            ClientTlsConfig::new().ca_certificate(Certificate::from_pem(ca)).identity(Identity::from_pem(cert, key));
+        channel(self.of_broker(broker, "grpc"), tls)
+    }
+}
+
+impl Drop for Cluster {
+    fn drop(&mut self) {
+        let _ = self.command("dev down --dir dev").output();
+        for broker in self.info["brokers"].as_array().into_iter().flatten() {
+            let log = fs::read_to_string(broker["log"].as_str().unwrap()).unwrap_or_default();
+            if std::thread::panicking() {
+                eprintln!("--- broker {}\n{log}", broker["id"]);
+            } else {
+                assert!(!log.contains("panicked") && !log.contains("dropped a Raft message"), "{log}");
+            }
+        }
+    }
+}
+
+pub fn channel(address: &str, tls: ClientTlsConfig) -> Channel {
+    Endpoint::from_shared(format!("https://{address}")).unwrap().tls_config(tls).unwrap().connect_lazy()
+}
+
+pub fn repository() -> &'static Path {
+    Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap()
+}
+
+pub fn guests() -> PathBuf {
+    env::var_os("CAUCE_GUESTS").map_or(repository().join("target/guests"), PathBuf::from)
+}
+
+/// A path that a variable gives to outside data or a tool. Without it the test is skipped, except in CI.
+pub fn outside(variable: &str) -> Option<PathBuf> {
+    let path = env::var_os(variable).map(PathBuf::from).filter(|path| path.exists());
+    if path.is_none() {
+        assert!(env::var_os("CAUCE_TEST_STRICT").is_none(), "{variable} does not name anything that exists");
+        // Not with eprintln, which the test harness would hide.
+        let test = std::thread::current().name().unwrap_or_default().to_owned();
+        writeln!(std::io::stderr(), "SKIPPED {test}: {variable} does not name anything that exists").unwrap();
+    }
+    path
+}
+
+/// Returns its standard output.
+#[track_caller]
+pub fn succeeded(output: Output) -> String {
+    let stdout = String::from_utf8(output.stdout).unwrap();
+    assert!(output.status.success(), "{}: {}\n{stdout:.2000}", output.status, String::from_utf8_lossy(&output.stderr));
+    stdout
+}
+
+/// The limit is only there to end a test that has failed.
+#[track_caller]
+pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
+    let began = Instant::now();
+    while !holds() {
+        assert!(began.elapsed() < Duration::from_secs(120), "never true: {what}");
+        sleep(Duration::from_millis(20));
+    }
+}
