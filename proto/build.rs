@@ -18,6 +18,7 @@ fn main() -> Result<(), Box<dyn Error>> {
 
     let all = protox::compile(PUBLIC.iter().chain(&["cauce/internal/v1/peer.proto"]), ["."])?;
     tonic_prost_build::configure()
+        .codec_path("crate::codec::Codec")
         .bytes(".")
         .btree_map(".")
         .type_attribute("cauce.internal.v1.Writer.id", "#[derive(PartialOrd, Ord)]")

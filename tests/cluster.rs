@@ -218,7 +218,7 @@ pub fn outside(variable: &str) -> Option<PathBuf> {
         assert!(env::var_os("CAUCE_TEST_STRICT").is_none(), "{variable} does not name anything that exists");
         // Not with eprintln, which the test harness would hide.
         let test = std::thread::current().name().unwrap_or_default().to_owned();
-        writeln!(std::io::stderr(), "SKIPPED {test}: {variable} does not name anything that exists").unwrap();
+        let _ = writeln!(std::io::stderr(), "SKIPPED {test}: {variable} does not name anything that exists");
     }
     path
 }

@@ -124,7 +124,7 @@ fn a_bad_deployment_is_told_why_and_changes_nothing() {
         ("f plain.wasm", &["not a Cauce function", "export!"]),
         ("f newer.wasm", &["version 2.0.0", "runs 1.0", "SDK"]),
         ("f missing.wasm", &["cannot read the module missing.wasm"]),
-        ("f --unset field", &["missing field `field`", "--set"]),
+        ("f --unset field", &["needs the setting `field`", "--set"]),
         ("f --input c", &["belong to the topic a"]),
         ("f --output nope", &["no topic named \"nope\""]),
         ("f --max-memory 10GiB", &["memory limit"]),
@@ -171,4 +171,30 @@ fn outputs_wait_in_the_outbox_while_their_topic_is_down_and_survive_a_crash_ther
     cluster.up();
     cluster.wait("f");
     assert_eq!(totals(&cluster, "out"), [1, 3, 7]);
+}
+
+#[test]
+fn outputs_whose_topic_is_deleted_before_they_arrive_are_counted() {
+    let cluster = Cluster::start();
+    cluster.create(&["in"]);
+    cluster.run("topic create out --partitions 1 --replicas 1");
+    cluster.deploy("f", "running-total", "--input in --output out --set field=n");
+    cluster.kill(&[cluster.partitions("out", "leader")[0] as u32]);
+    cluster.produce("in", amounts(&[1, 2, 4]));
+    eventually("the input is processed", || cluster.json("group describe f")["lag"] == 0);
+    cluster.run("topic delete out --force");
+    eventually("they are shown", || cluster.run("group describe f").contains("topic was deleted: 3."));
+}
+
+#[test]
+fn a_function_with_many_tasks_and_one_that_spins_both_leave_room_for_others() {
+    let cluster = Cluster::start();
+    cluster.run("topic create in --partitions 90");
+    cluster.create(&["out", "bad"]);
+    cluster.deploy("spinner", "misbehave", "--input bad --output out --max-record-time 5s");
+    cluster.deploy("f", "misbehave", "--input in --output out");
+    cluster.produce("bad", [json!({"value": r#"{"do": "loop"}"#})]);
+    cluster.produce("in", (0..9000).map(|number| json!({"partition": number % 90, "value": "v"})));
+    cluster.wait("f");
+    assert_eq!(cluster.stored("out"), 9000);
 }

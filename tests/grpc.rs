@@ -168,6 +168,12 @@ async fn a_bad_request_is_told_why_and_stores_nothing() {
         (with_bad(Record { timestamp: Some(-1), ..record("") }), Reason::Invalid, "before 1970"),
         (request(vec![largest.clone(); 3]), Reason::TooLarge, "fewer records"),
         (request(vec![largest; 5]), Reason::TooLarge, "too large"),
+        (request(vec![Record::default(); 100_001]), Reason::TooLarge, "limit of 100000"),
+        (
+            request(vec![Record { headers: vec![Default::default(); 50_000], ..record("") }; 2]),
+            Reason::TooLarge,
+            "limit of 100000",
+        ),
         (encoded(flipped), Reason::Invalid, "checksum"),
         (encoded(vec![1; 100]), Reason::Invalid, "not a Kafka v2 record batch"),
         (request(Vec::new()), Reason::Invalid, "either records or a batch"),

@@ -83,6 +83,7 @@ fn write_cluster(layout: &Layout, brokers: &[Addresses]) -> Result<()> {
         incarnation: fastrand::u64(..),
         grpc_address: addresses.grpc.to_string(),
         peer_address: addresses.peer.to_string(),
+        metadata_replica: id.into(),
     };
     let cluster = ClusterRecord {
         id: format!("{:016x}", fastrand::u64(..)),

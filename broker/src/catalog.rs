@@ -123,8 +123,11 @@ impl Catalog {
     /// Every broker has a replica of the metadata.
     pub fn metadata_placement(cluster: &ClusterRecord) -> Placement {
         let brokers = cluster.brokers.iter();
-        let replicas =
-            brokers.map(|broker| Replica { id: broker.id.into(), broker: broker.id, incarnation: broker.incarnation });
+        let replicas = brokers.map(|broker| Replica {
+            id: broker.metadata_replica,
+            broker: broker.id,
+            incarnation: broker.incarnation,
+        });
         Placement { group: METADATA_GROUP, replicas: replicas.collect() }
     }
 

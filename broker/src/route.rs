@@ -54,6 +54,9 @@ impl Broker {
                 }
                 Err(error) => error,
             };
+            if in_doubt && !error.is_transient() {
+                return Err(Error::new(Reason::OutcomeUnknown, error));
+            }
             if !error.is_transient() || (call == Call::Write && !error.is_retryable()) {
                 return Err(error);
             }

@@ -42,7 +42,8 @@ pub async fn run(config: Config, shutdown: impl Future<Output = ()>) -> Result<(
         let database = Database::open(&dir.join(STORE_DIR), budget.database)?;
         anyhow::Ok((Node::recover(id, incarnation, fastrand::u64(..), &storage, database.into())?, storage))
     })
-    .await??;
+    .await?
+    .context("this broker cannot recover its data, so leave it stopped while the other replicas serve")?;
     // Not before: while a broker recovers, its peers and clients should be refused rather than kept waiting.
     let peer_listener = Listener::bind(config.listen.peer, "listen.peer", &config.tls, &config.tls.broker_ca).await?;
     let grpc_listener = Listener::bind(config.listen.grpc, "listen.grpc", &config.tls, &config.tls.client_ca).await?;

@@ -30,7 +30,7 @@ impl NewTopic {
         self
     }
 
-    /// Default: 3.
+    /// Default: 3, or every broker of a smaller cluster.
     pub fn replicas(mut self, count: impl Into<Option<u32>>) -> Self {
         self.0.replicas = count.into();
         self

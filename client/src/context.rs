@@ -7,7 +7,7 @@ use std::{
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Error, Result};
+use crate::{Error, Result, tls};
 
 /// Addresses and credentials. As a file it is TOML, with paths relative to its own folder.
 #[derive(Clone, Debug, Deserialize, Serialize)]
@@ -32,6 +32,12 @@ impl Context {
         key: impl Into<PathBuf>,
     ) -> Self {
         Self { brokers, ca: ca.into(), cert: cert.into(), key: key.into() }
+    }
+
+    /// Checks that the addresses are well formed and the files usable, without connecting. It blocks, briefly.
+    pub fn check(&self) -> Result<()> {
+        self.brokers.iter().try_for_each(|address| tls::uri(address).map(drop))?;
+        tls::Credentials::load(self).map(drop)
     }
 
     /// Reads a context file. It blocks, briefly.

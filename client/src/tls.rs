@@ -74,7 +74,7 @@ impl Credentials {
     }
 }
 
-fn uri(address: &str) -> Result<Uri> {
+pub(crate) fn uri(address: &str) -> Result<Uri> {
     let uri = format!("https://{address}").parse::<Uri>().ok();
     uri.filter(|uri| uri.port().is_some() && uri.path() == "/").ok_or_else(|| bad_address(address))
 }

@@ -4,7 +4,7 @@ use bytes::{Bytes, BytesMut};
 
 use crate::{
     BatchBuilder, Compression, Error, Header, Record,
-    limits::{BATCH_BYTES_MAX, RECORD_BYTES_MAX},
+    limits::{BATCH_BYTES_MAX, BATCH_DECOMPRESSED_BYTES_MAX, RECORD_BYTES_MAX},
     record::HEADER_OVERHEAD_BYTES,
     varint,
 };
@@ -96,6 +96,9 @@ impl Batch {
             for record in records {
                 let (_, record) = record?;
                 builder.push(&Record { timestamp: record.timestamp.or(Some(now)), ..record });
+            }
+            if builder.size() - at::RECORDS > BATCH_DECOMPRESSED_BYTES_MAX {
+                return Err(Error::DecompressedTooLarge); // The new timestamps take more room.
             }
             let stamped = builder.finish(self.compression);
             stamped.check_size()?;

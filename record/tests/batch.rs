@@ -126,3 +126,12 @@ fn batches_from_a_kafka_client_are_read_and_ours_are_the_same() {
     }
     assert_eq!(build(&records, Compression::None).bytes(), &foreign[0]);
 }
+
+#[test]
+fn a_batch_that_would_outgrow_its_limit_once_stamped_is_refused() {
+    let mut records = vec![Record::new(vec![0; 1037]); 16_000];
+    records[0].timestamp = Some(0);
+    let sent = build(&records, Compression::Zstd);
+    assert_eq!(read(&sent).len(), 16_000);
+    assert_eq!(sent.admit(NOW).err(), Some(Error::DecompressedTooLarge));
+}

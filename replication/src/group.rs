@@ -27,6 +27,10 @@ const APPENDS_IN_FLIGHT_MAX: usize = 256;
 const CATCH_UPS_IN_FLIGHT_MAX: usize = 4;
 /// Leadership moves only to a follower this close, because proposals are refused until it has caught up.
 const TRANSFER_LAG_MAX: u64 = 64;
+/// How long they are refused at most.
+const TRANSFER_TICKS_MAX: usize = 10;
+/// How long a leader whose transfer came to nothing waits before it tries to rebalance again.
+const REBALANCE_REST_TICKS: usize = 600;
 
 pub(crate) struct Group {
     id: GroupId,
@@ -44,6 +48,8 @@ pub(crate) struct Group {
     /// Followers for whom a read is under way.
     catching_up: BTreeSet<u64>,
     hurry: Option<Hurry>,
+    /// How long ago this replica began to hand over the leadership that it still has.
+    transfer_ticks: Option<usize>,
 }
 
 struct Held {
@@ -104,6 +110,7 @@ impl Group {
             confirmations: Vec::new(),
             catching_up: BTreeSet::new(),
             hurry: None,
+            transfer_ticks: None,
         })
     }
 
@@ -152,6 +159,10 @@ impl Group {
         if heartbeat {
             self.node.ping();
         }
+        self.transfer_ticks = self.transfer_ticks.filter(|_| self.is_leader()).map(|ticks| ticks + 1);
+        if self.transfer_ticks == Some(TRANSFER_TICKS_MAX) {
+            self.node.raft.abort_leader_transfer();
+        }
         // The last messages of a dead leader may arrive after the news of its death.
         if self.node.raft.election_elapsed > 1 {
             self.forget_leader_if_down(peers);
@@ -179,7 +190,7 @@ impl Group {
     pub fn rebalance(&mut self, peers: &Peers) {
         let ahead = self.membership.voters.iter().take_while(|member| member.replica != self.node.raft.id);
         let heir = ahead.copied().find(|member| peers.is_settled(member.broker) && self.is_caught_up(member));
-        self.transfer(heir);
+        self.transfer(heir.filter(|_| self.transfer_ticks.is_none_or(|ticks| ticks >= REBALANCE_REST_TICKS)));
     }
 
     /// Hands leadership to any replica that is fit to take it. Returns whether there is one to wait for.
@@ -277,6 +288,7 @@ impl Group {
     fn transfer(&mut self, heir: Option<Member>) {
         if let Some(heir) = heir.filter(|_| self.is_leader() && self.node.raft.lead_transferee.is_none()) {
             self.node.transfer_leader(heir.replica);
+            self.transfer_ticks = Some(0);
         }
     }
 

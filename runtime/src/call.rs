@@ -107,7 +107,7 @@ impl<'a> Call<'a> {
             match item.map_err(|error| bad(&error))? {
                 _ if effects.fault.is_some() => return Err(bad(&"an item follows the failure")),
                 Item::Output(output) if output.output as usize >= outputs => {
-                    return Err(bad(&"it emitted a record, and has no topic for it: deploy it with an output"));
+                    return Err(Fault::NoOutput);
                 }
                 Item::Output(output) => {
                     let header =

@@ -34,6 +34,8 @@ pub enum Fault {
     EffectsTooLarge,
     #[error("returned something that cannot be stored: {0}")]
     BadEffect(String),
+    #[error("emitted a record, and was deployed without an output for it")]
+    NoOutput,
     /// No fault of the guest's, or of the record's.
     #[error("found the broker's memory for functions all in use")]
     Crowded,

@@ -14,11 +14,17 @@ const TABLE_ELEMENT_BYTES: usize = size_of::<usize>();
 
 pub(crate) struct MemoryPool {
     bytes_free: AtomicUsize,
+    refusals: AtomicUsize,
 }
 
 impl MemoryPool {
     pub fn new(bytes: usize) -> Self {
-        Self { bytes_free: bytes.into() }
+        Self { bytes_free: bytes.into(), refusals: 0.into() }
+    }
+
+    /// How often a guest has found it empty.
+    pub fn refusals(&self) -> usize {
+        self.refusals.load(Ordering::Relaxed)
     }
 }
 
@@ -39,7 +45,10 @@ impl Limiter {
             return Err(Fault::Memory(self.bytes_max).into());
         }
         let take = |free: usize| free.checked_sub(bytes);
-        self.pool.bytes_free.fetch_update(Ordering::Relaxed, Ordering::Relaxed, take).map_err(|_| Fault::Crowded)?;
+        if self.pool.bytes_free.fetch_update(Ordering::Relaxed, Ordering::Relaxed, take).is_err() {
+            self.pool.refusals.fetch_add(1, Ordering::Relaxed);
+            return Err(Fault::Crowded.into());
+        }
         self.bytes += bytes;
         Ok(true)
     }

@@ -38,11 +38,13 @@ pub struct Sandbox {
     instance: Option<Instance>,
     /// Shrinks while batches are too slow or go wrong, and grows back.
     records_max: usize,
+    /// The memory pool's count, as of the last run.
+    refusals: usize,
 }
 
 impl Sandbox {
     pub fn new(module: Module, deployment: Deployment) -> Self {
-        Self { module, deployment, instance: None, records_max: 64 }
+        Self { refusals: module.pool.refusals(), module, deployment, instance: None, records_max: 64 }
     }
 
     /// Checks that the guest starts, and accepts its settings.
@@ -55,7 +57,7 @@ impl Sandbox {
         self.instance = None;
     }
 
-    /// Handles as many of `inputs`, which are not empty, as suit one commit. At least one is done, or the first fails.
+    /// Handles as many of `inputs`, which are not empty, as suit one commit. It may be none, if it is closing in on a failure.
     pub fn run<V: StateView>(
         &mut self,
         partition: u32,
@@ -72,12 +74,18 @@ impl Sandbox {
         } else if call.count == self.records_max {
             self.records_max = (2 * call.count).min(BATCH_RECORDS_MAX);
         }
-        match result {
+        let effects = match result {
             Ok(effects) => Ok(effects),
             Err(Fault::Crowded) => Err(RunError::Crowded),
             Err(fault) if decisive => Ok(Effects { fault: Some(fault), ..Effects::default() }),
             Err(_) => self.narrow(partition, &inputs[..call.count], view),
+        };
+        // A busy guest never rests, so it must make way when another is waiting for memory.
+        let refusals = self.module.pool.refusals();
+        if std::mem::replace(&mut self.refusals, refusals) != refusals {
+            self.rest();
         }
+        effects
     }
 
     /// The limits are per record, and the instance may have been worn, so a failed batch proves nothing yet. Its records

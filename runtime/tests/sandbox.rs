@@ -105,7 +105,7 @@ fn an_output_that_no_topic_would_take_fails_its_input() {
     assert!(matches!(failed, Some((1, Fault::BadEffect(_)))), "{failed:?}");
 
     let mut sandbox = Sandbox::new(example(&runtime, "misbehave"), Deployment { outputs: 0, ..deployment(&[]) });
-    assert!(matches!(Task::default().run(&mut sandbox, &inputs(["a"])), Some((0, Fault::BadEffect(_)))));
+    assert_eq!(Task::default().run(&mut sandbox, &inputs(["a"])), Some((0, Fault::NoOutput)));
 }
 
 #[test]
@@ -115,7 +115,7 @@ fn a_crowded_broker_delays_a_record_and_does_not_fail_it() {
     let (task, inputs) = (Task::default(), inputs(["a"]));
     assert_eq!(first.run(0, &inputs, &task).unwrap().done, 1);
     assert_eq!(second.run(0, &inputs, &task).unwrap_err(), RunError::Crowded);
-    first.rest();
+    assert_eq!(first.run(0, &inputs, &task).unwrap().done, 1, "it makes way after this");
     assert_eq!(second.run(0, &inputs, &task).unwrap().done, 1);
 }
 

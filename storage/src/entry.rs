@@ -28,7 +28,8 @@ pub struct Entry {
 /// What is known about a payload without opening it.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Envelope {
-    /// Means what the log's owner says it does. 0 is an entry that changes nothing.
+    /// Means what the log's owner says it does. 0 is an entry that changes nothing, and those from 128 up are kept
+    /// for Raft's own use, such as changes of membership.
     pub kind: u8,
     /// The leader's clock when it took the entry, in milliseconds since 1970.
     pub append_time: i64,

@@ -68,8 +68,10 @@ pub(crate) struct Journal {
     /// Generation `g` is in `files[g % 2]`.
     files: [File; 2],
     salt: u32,
-    /// A file grows past this only to hold a generation's first round.
+    /// The size that the files were given.
     capacity: u64,
+    /// Where this generation ends. Beyond `capacity` only if its first round would leave too little room for others.
+    position_end: u64,
     generation: u64,
     sequence_next: u64,
     position: u64,
@@ -84,7 +86,8 @@ impl Journal {
             file.write(0, &[&bytes])?;
             file.sync()?;
         }
-        Self { files, salt, capacity, generation: 0, sequence_next: 0, position: 0 }.restart(Round::default())?;
+        Self { files, salt, capacity, position_end: 0, generation: 0, sequence_next: 0, position: 0 }
+            .restart(Round::default())?;
         disk.sync_dir(dir).map_err(Error::io("sync", dir))
     }
 
@@ -126,13 +129,16 @@ impl Journal {
             changes.extend(Round::decode(&frame.body[..]).map_err(|_| damaged())?.changes);
             position += (HEADER_BYTES + size).next_multiple_of(SECTOR_BYTES);
         }
-        Ok((Self { files, salt: salt as u32, capacity, generation, sequence_next: 0, position: u64::MAX }, changes))
+        Ok((
+            Self { files, salt: salt as u32, capacity, position_end: 0, generation, sequence_next: 0, position: 0 },
+            changes,
+        ))
     }
 
     pub fn has_room_for(&self, round: &Round) -> bool {
         let size = (HEADER_BYTES + round.encoded_len()).next_multiple_of(SECTOR_BYTES);
         // One more sector is kept for the empty round that may seal this one.
-        self.position.saturating_add((size + SECTOR_BYTES) as u64) <= self.capacity
+        self.position + (size + SECTOR_BYTES) as u64 <= self.position_end
     }
 
     /// Writes a round and syncs it.
@@ -159,7 +165,9 @@ impl Journal {
     /// Begins the next generation, in the other file. Every segment must have been synced.
     pub fn restart(&mut self, whole_state: Round) -> Result<()> {
         (self.generation, self.sequence_next, self.position) = (self.generation + 1, 0, SECTOR_BYTES as u64);
-        self.append(&whole_state)
+        self.append(&whole_state)?;
+        self.position_end = self.capacity.max(2 * self.position);
+        Ok(())
     }
 }
 

@@ -41,6 +41,11 @@ impl Log {
         disk.create_dir(&log.dir).map_err(Error::io("create", &log.dir))?;
         for run in copies.chunk_by(|a, b| a.segment == b.segment) {
             let file = File::open(disk, Segment::path(&log.dir, run[0].segment), Access::Write)?;
+            // Copies begin where the last sync ended. Writing them beyond a shorter file would hide the hole.
+            let size = file.size()?;
+            if size < run[0].position {
+                return Err(file.damaged(size, "it is missing, or has been cut short"));
+            }
             run.iter().try_for_each(|copy| file.write(copy.position, &[&copy.bytes]))?;
         }
 

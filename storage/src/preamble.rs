@@ -26,7 +26,7 @@ impl<const N: usize> Preamble<N> {
     pub fn read(&self, file: &File) -> Result<[u64; N]> {
         let bytes = file.read(0, self.size())?;
         let Some(mut rest) = bytes.strip_prefix(&self.magic).filter(|_| bytes.len() == self.size()) else {
-            return Err(file.damaged(0, "it does not begin as a file of its kind"));
+            return Err(file.damaged(0, "it is missing, or does not begin as a file of its kind"));
         };
         let version = rest.get_u32_le();
         let numbers = [(); N].map(|()| rest.get_u64_le());

@@ -233,3 +233,23 @@ fn seeks_find_the_first_match_among_unordered_times_and_large_offsets() {
         }
     }
 }
+
+#[test]
+fn the_journals_copies_do_not_paper_over_a_shortened_segment() {
+    let (disk, mut storage, _) = written(1, 200_000);
+    storage.write([(LOG, Op::Append(vec![entry(2, 1, 10)]))]).unwrap();
+    disk.tamper(Path::new(SEGMENT), |bytes| bytes.truncate(199_000));
+    assert!(matches!(open(&disk), Err(Error::Damaged { position: 199_000, .. })));
+}
+
+#[test]
+fn states_larger_than_the_journal_are_not_rewritten_in_every_round() {
+    let (disk, mut storage, _) = written(1, 10);
+    let checkpoint = cauce_storage::Checkpoint { index: 1, state: vec![1; 2 << 20].into() };
+    storage.write([(LOG, Op::Checkpoint(checkpoint.clone()))]).unwrap();
+    disk.fail_after(3); // A write to the segment, and the journal's write and sync.
+    storage.write([(LOG, Op::Append(vec![entry(2, 1, 10)]))]).unwrap();
+    disk.cut_power(&mut fastrand::Rng::with_seed(1));
+    let storage = open(&disk).unwrap();
+    assert!(storage.logs().all(|(_, log)| log.index_next == 3 && log.checkpoint == checkpoint));
+}

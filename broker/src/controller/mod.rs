@@ -10,6 +10,7 @@ use cauce_proto::{
     Error, Result,
     internal::{ClusterRecord, Command, CommandResult, command::Kind},
 };
+use rustix::process::{Resource, getrlimit};
 
 use crate::{
     broker::Broker,
@@ -18,8 +19,11 @@ use crate::{
 };
 
 const NAME_BYTES_MAX: usize = 249;
-/// Partitions and tasks together. Each replica holds two files open.
+/// Partitions and tasks together.
 const GROUPS_MAX: usize = 8192;
+const FILES_PER_GROUP: usize = 2;
+/// Kept for connections, reads and RocksDB.
+const FILES_OTHER: usize = 2048;
 
 pub async fn execute(broker: &Broker, command: Command) -> Result<CommandResult> {
     let leadership = broker.node.directory().leadership(METADATA_GROUP).unwrap_or_default();
@@ -67,10 +71,14 @@ impl Edit {
 
     fn check_room(&self, groups: usize) -> Result<()> {
         let used = self.catalog.roles().count() - 1;
-        if used + groups > GROUPS_MAX {
+        // Running out of files would stop the brokers, and again at every restart. They are taken to have the same limit.
+        let files = getrlimit(Resource::Nofile).current.map_or(usize::MAX, |files| files as usize);
+        let limit = GROUPS_MAX.min((files - FILES_OTHER.min(files / 2)) / FILES_PER_GROUP);
+        if used + groups > limit {
+            let remedy = if limit < GROUPS_MAX { "raise the brokers' limit on open files" } else { "delete some" };
             return Err(Error::invalid(format_args!(
-                "the cluster has {used} partitions and tasks, and {groups} more would pass the limit of {GROUPS_MAX}: \
-                 ask for fewer, or delete some"
+                "the cluster has {used} partitions and tasks, and {groups} more would pass its limit of {limit}: \
+                 ask for fewer, or {remedy}"
             )));
         }
         Ok(())

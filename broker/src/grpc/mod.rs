@@ -15,6 +15,7 @@ use cauce_proto::v1::{
 use cauce_record::limits::{MESSAGE_BYTES_MAX, MODULE_MESSAGE_BYTES_MAX};
 use tonic::{Response, Status, service::Routes, transport::Server};
 use tonic_health::{ServingStatus, server::HealthReporter};
+use tonic_reflection::server::Builder as Reflection;
 
 use crate::broker::Broker;
 
@@ -45,9 +46,8 @@ pub fn server() -> Server {
 pub fn routes(broker: Arc<Broker>, health: &HealthReporter) -> anyhow::Result<Routes> {
     let service = Arc::new(Service(broker));
     let reflection = || {
-        tonic_reflection::server::Builder::configure()
-            .register_encoded_file_descriptor_set(cauce_proto::DESCRIPTORS)
-            .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
+        let descriptors = cauce_proto::DESCRIPTORS.into_iter().chain([tonic_health::pb::FILE_DESCRIPTOR_SET]);
+        descriptors.fold(Reflection::configure(), Reflection::register_encoded_file_descriptor_set)
     };
     let health = tonic_health::server::HealthService::from_health_reporter(health.clone());
     Ok(Routes::new(LogServer::from_arc(service.clone()).max_decoding_message_size(MESSAGE_BYTES_MAX))

@@ -2,10 +2,11 @@
 
 use std::{collections::VecDeque, mem, sync::Arc};
 
+use bytes::Bytes;
 use cauce_proto::{Error, Reason, Result, internal::Write};
 use cauce_record::Batch;
 use cauce_replication::{GroupId, Host, Leadership, NotLeader};
-use cauce_storage::{Checkpoint, Entry, Envelope};
+use cauce_storage::{Checkpoint, ENTRY_BYTES_MAX, Entry, Envelope};
 use prost::Message;
 use tokio::sync::watch;
 
@@ -65,7 +66,7 @@ pub struct Replica {
     /// Decided, and waiting only for the effects to be published.
     answers: Vec<(Reply, Result<u64>)>,
     /// By token.
-    confirmations: VecDeque<(u64, Reply)>,
+    confirmations: VecDeque<Confirmation>,
     ticks_unconfirmed: u32,
     ticks_leaderless: u32,
 }
@@ -74,6 +75,13 @@ struct Waiter {
     index: u64,
     term: u64,
     answer: u64,
+    reply: Reply,
+}
+
+struct Confirmation {
+    token: u64,
+    /// An error to answer with, if the leadership under which it was decided turns out to have been real.
+    refusal: Option<(Leadership, Error)>,
     reply: Reply,
 }
 
@@ -101,15 +109,20 @@ impl Replica {
     pub fn propose(&mut self, host: &mut Host, now: i64, proposal: Proposal, reply: Reply) {
         let proposed = match proposal {
             Proposal::Batch(draft) => self.propose_batch(host, now, draft),
-            Proposal::Write { term, kind, payload } => host
-                .propose(self.group, term, Envelope { kind, append_time: now, ..Envelope::default() }, payload)
-                .map(|index| (index, term, index))
-                .map_err(not_leader),
+            Proposal::Write { term, kind, payload } => {
+                let envelope = Envelope { kind, append_time: now, ..Envelope::default() };
+                append(host, self.group, term, envelope, payload).map(|index| (index, term, index))
+            }
         };
         match proposed {
             Ok((index, term, answer)) if index > self.applied => {
                 let place = self.waiters.partition_point(|waiter| waiter.index <= index);
                 self.waiters.insert(place, Waiter { index, term, answer, reply });
+            }
+            // A leader that has been deposed without knowing it would refuse a sequence that its successor has reached.
+            Err(error) if error.reason() == Reason::OutOfSequence => {
+                let refusal = Some((*self.leadership.borrow(), error));
+                self.confirmations.push_back(Confirmation { token: host.confirm(self.group), refusal, reply });
             }
             decided => reply.send(decided.map(|(.., answer)| answer)),
         }
@@ -130,19 +143,26 @@ impl Replica {
         let (offset, tags) = (partition.end(), tags.encode_to_vec().into());
         Batch::place(&mut bytes, offset, term as u32);
         let envelope = Envelope { kind: KIND_BATCH, append_time: now, offset, offset_count: count, time_max, tags };
-        let index = host.propose(self.group, term, envelope.clone(), bytes.freeze()).map_err(not_leader)?;
+        let index = append(host, self.group, term, envelope.clone(), bytes.freeze())?;
         partition.apply(index, &envelope).expect("the envelope was made for this partition");
         Ok((index, term, offset))
     }
 
     pub fn confirm(&mut self, host: &mut Host, reply: Reply) {
-        self.confirmations.push_back((host.confirm(self.group), reply));
+        self.confirmations.push_back(Confirmation { token: host.confirm(self.group), refusal: None, reply });
     }
 
     pub fn confirmed(&mut self, token: u64) {
         self.ticks_unconfirmed = 0;
-        while let Some((_, reply)) = self.confirmations.pop_front_if(|(asked, _)| *asked <= token) {
-            reply.send(Ok(self.applied));
+        let leadership = *self.leadership.borrow();
+        while let Some(Confirmation { refusal, reply, .. }) =
+            self.confirmations.pop_front_if(|asked| asked.token <= token)
+        {
+            reply.send(match refusal {
+                None => Ok(self.applied),
+                Some((then, error)) if then == leadership => Err(error),
+                Some(_) => Err(Error::not_leader(leadership.leader)),
+            });
         }
     }
 
@@ -186,10 +206,10 @@ impl Replica {
             let unknown =
                 Error::new(Reason::OutcomeUnknown, "the broker lost touch with the majority before it could commit");
             self.waiters.drain(..).for_each(|waiter| waiter.reply.send(Err(unknown.clone())));
-            self.confirmations.drain(..).for_each(|(_, reply)| reply.send(Err(Error::not_leader(None))));
+            self.confirmations.drain(..).for_each(|asked| asked.reply.send(Err(Error::not_leader(None))));
         }
 
-        self.confirmations.retain(|(_, reply)| !reply.is_abandoned());
+        self.confirmations.retain(|asked| !asked.reply.is_abandoned());
         self.ticks_unconfirmed += 1;
         if !self.confirmations.is_empty() && self.ticks_unconfirmed.is_multiple_of(CONFIRM_TICKS) {
             host.confirm(self.group);
@@ -205,6 +225,12 @@ impl Replica {
     }
 }
 
-fn not_leader(NotLeader(leader): NotLeader) -> Error {
-    Error::not_leader(leader)
+fn append(host: &mut Host, group: GroupId, term: u64, envelope: Envelope, payload: Bytes) -> Result<u64> {
+    let size = envelope.frame_size(&payload);
+    if size > ENTRY_BYTES_MAX {
+        let message =
+            format!("a change of {size} bytes is over the limit of {ENTRY_BYTES_MAX}: make it in smaller steps");
+        return Err(Error::new(Reason::TooLarge, message));
+    }
+    host.propose(group, term, envelope, payload).map_err(|NotLeader(leader)| Error::not_leader(leader))
 }

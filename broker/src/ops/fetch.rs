@@ -114,7 +114,9 @@ impl Broker {
             progress = *replica.progress.borrow();
         }
         if offset > progress.end {
-            let message = format!("offset {offset} is beyond the partition's end: choose one up to {}", progress.end);
+            let partition = self.catalog().role(group).map_or("the partition".to_owned(), ToString::to_string);
+            let message =
+                format!("offset {offset} is beyond the end of {partition}: choose one up to {}", progress.end);
             return Err(Error::new(Reason::OffsetOutOfRange, message));
         }
         Ok(progress)

@@ -37,6 +37,7 @@ impl Broker {
                 broker: task.leader,
                 paused: progress.failure.or_else(|| function.paused.clone()),
                 undelivered_batches: progress.outbox_count,
+                outputs_dropped: progress.outputs_dropped,
             }
         };
         let partitions: Vec<_> = tasks.into_iter().zip(ends).enumerate().map(partition).collect();
@@ -80,7 +81,7 @@ impl Broker {
         let catalog = self.catalog_confirmed().await?;
         let function = catalog.function(name)?;
         let paused = |why| {
-            let remedy = format!("Deploy a fix if it needs one, or run `cauce function resume {name}`");
+            let remedy = format!("Run `cauce function resume {name}`, or deploy a fix if a record failed");
             Err(Error::new(Reason::Paused, format_args!("function {name} is paused: {why}. {remedy}")))
         };
         if let Some(why) = &function.paused {

@@ -2,7 +2,6 @@
 
 use std::{
     collections::{BTreeMap, VecDeque},
-    sync::atomic::Ordering,
     time::Duration,
 };
 
@@ -15,7 +14,7 @@ use tokio::{task::JoinSet, time::sleep};
 
 use super::{
     Task,
-    ledger::{Destination, Parcels},
+    ledger::{Delivery, Destination, Parcels},
 };
 
 /// A task whose outbox is this large takes no more input.
@@ -28,7 +27,8 @@ pub struct Courier {
     task: Task,
     /// A destination is here exactly while a delivery to it is under way, with the parcels that wait for the next.
     lanes: BTreeMap<Destination, VecDeque<(u64, Parcel)>>,
-    deliveries: JoinSet<Result<(Destination, Parcels)>>,
+    /// Each ends with its destination, its size, and what became of it.
+    deliveries: JoinSet<Result<(Destination, usize, Delivery)>>,
     /// Of the parcels proposed and not yet delivered.
     bytes: usize,
 }
@@ -38,16 +38,15 @@ impl Courier {
         Self { task, lanes: BTreeMap::new(), deliveries: JoinSet::new(), bytes: 0 }
     }
 
-    /// A task with an empty outbox always has room, so that a stuck function cannot hold up another.
+    /// A function whose outboxes are all empty always has room, so that a stuck one cannot hold up another.
     pub fn has_room(&self) -> bool {
-        let shared = self.task.outbox_bytes.load(Ordering::Relaxed) < self.task.broker.budget.outboxes;
-        self.bytes == 0 || (shared && self.bytes < OUTBOX_BYTES_MAX)
+        let Task { outboxes, shares, broker, .. } = &self.task;
+        self.bytes < OUTBOX_BYTES_MAX && (outboxes.get() < broker.budget.outboxes || shares.outboxes.get() == 0)
     }
 
     /// Counts parcels that will be dispatched once they commit.
     pub fn expect(&mut self, parcels: &[(u64, Parcel)]) {
-        self.bytes += size(parcels);
-        self.task.outbox_bytes.fetch_add(size(parcels), Ordering::Relaxed);
+        self.resize(self.bytes + size(parcels));
     }
 
     pub fn dispatch(&mut self, parcels: Parcels) {
@@ -63,15 +62,21 @@ impl Courier {
         idle.into_iter().for_each(|destination| self.send_next(destination));
     }
 
-    /// Waits for a delivery and returns its serials, or `None` at once if none is under way. Safe to interrupt.
-    pub async fn delivered(&mut self) -> Option<Result<Vec<u64>>> {
-        let delivery = self.deliveries.join_next().await?.unwrap_or_else(|stopped| Err(Error::unavailable(stopped)));
-        Some(delivery.map(|(destination, parcels)| {
-            self.bytes -= size(&parcels);
-            self.task.outbox_bytes.fetch_sub(size(&parcels), Ordering::Relaxed);
+    /// Waits for a delivery, or returns `None` at once if none is under way. Safe to interrupt.
+    pub async fn delivered(&mut self) -> Option<Result<Delivery>> {
+        let ended = self.deliveries.join_next().await?.unwrap_or_else(|stopped| Err(Error::unavailable(stopped)));
+        Some(ended.map(|(destination, bytes, delivery)| {
+            self.resize(self.bytes - bytes);
             self.send_next(destination);
-            parcels.into_iter().map(|(serial, _)| serial).collect()
+            delivery
         }))
+    }
+
+    fn resize(&mut self, bytes: usize) {
+        for gauge in [&*self.task.outboxes, &self.task.shares.outboxes] {
+            gauge.replace(self.bytes, bytes);
+        }
+        self.bytes = bytes;
     }
 
     /// All that has piled up goes together, and so shares a sync at the destination.
@@ -87,14 +92,14 @@ impl Courier {
         } else {
             let task = self.task.clone();
             self.deliveries
-                .spawn(async move { deliver(&task, destination, &parcels).await.map(|()| (destination, parcels)) });
+                .spawn(async move { Ok((destination, size(&parcels), deliver(&task, destination, &parcels).await?)) });
         }
     }
 }
 
 impl Drop for Courier {
     fn drop(&mut self) {
-        self.task.outbox_bytes.fetch_sub(self.bytes, Ordering::Relaxed);
+        self.resize(0);
     }
 }
 
@@ -103,8 +108,8 @@ fn size(parcels: &[(u64, Parcel)]) -> usize {
 }
 
 /// Tries until the destination has the parcels. It drops those that it has already, by their sequence numbers.
-async fn deliver(task: &Task, (topic, partition): Destination, parcels: &[(u64, Parcel)]) -> Result<()> {
-    let mut batches = Vec::new();
+async fn deliver(task: &Task, (topic, partition): Destination, parcels: &[(u64, Parcel)]) -> Result<Delivery> {
+    let (mut batches, serials) = (Vec::new(), parcels.iter().map(|(serial, _)| *serial).collect());
     for (_, parcel) in parcels {
         let tags = BatchTags { writer: Some(Writer { id: Some(Id::Task(task.group)) }), sequence: parcel.sequence };
         batches.push((tags, Batch::parse(parcel.batch.clone()).map_err(Error::internal)?));
@@ -114,12 +119,13 @@ async fn deliver(task: &Task, (topic, partition): Destination, parcels: &[(u64, 
         let catalog = task.broker.catalog();
         let Some(placement) = catalog.topics.get(&topic).and_then(|topic| topic.partitions.get(partition as usize))
         else {
-            let records: u32 = batches.iter().map(|(_, batch)| batch.offset_count()).sum();
-            tracing::warn!(function = task.function, records, "dropping outputs whose topic was deleted");
-            return Ok(());
+            return Ok(Delivery {
+                serials,
+                dropped: batches.iter().map(|(_, batch)| u64::from(batch.offset_count())).sum(),
+            });
         };
         match task.broker.append(placement.group, &batches).await {
-            Ok(_) => return Ok(()),
+            Ok(_) => return Ok(Delivery { serials, dropped: 0 }),
             Err(error) => tracing::warn!(function = task.function, %error, "outputs are waiting for their topic"),
         }
         sleep(RETRY_DELAY).await;

@@ -1,58 +1,65 @@
 //! A task's input: committed batches, read through the ordinary fetch path, and decoded as they are needed.
 
-use std::{collections::VecDeque, sync::Arc};
+use std::collections::VecDeque;
 
 use bytes::Bytes;
 use cauce_proto::{
     Error, Result,
-    v1::{FetchRequest, FetchResponse, fetch_request::From},
+    v1::{FetchRequest, fetch_request::From},
 };
 use cauce_record::{Batch, Records};
 use cauce_replication::GroupId;
 use cauce_runtime::Input;
 use futures_util::{FutureExt, future::BoxFuture};
+use tokio::sync::OwnedSemaphorePermit;
 
-use crate::broker::Broker;
+use super::Task;
 
 const FETCH_BYTES: u32 = 1 << 20;
-const FETCH_WAIT_MS: u32 = 30_000;
+const FETCH_WAIT_MS: u32 = 50;
 /// Decoding stops at either of these, since a compressed batch can hold far more than it weighs.
 const DECODED_RECORDS_MAX: usize = 8192;
 const DECODED_BYTES_MAX: usize = 2 << 20;
 
 /// Fetches from one partition.
 pub struct Source {
-    broker: Arc<Broker>,
+    task: Task,
     group: GroupId,
-    /// Kept here, so that a wait that is interrupted loses nothing.
-    fetch: Option<BoxFuture<'static, Result<FetchResponse>>>,
+    /// Kept here, so that a wait that is interrupted keeps its place in line.
+    fetch: Option<BoxFuture<'static, Result<Backlog>>>,
 }
 
 impl Source {
-    pub fn new(broker: Arc<Broker>, group: GroupId) -> Self {
-        Self { broker, group, fetch: None }
+    pub fn new(task: Task, group: GroupId) -> Self {
+        Self { task, group, fetch: None }
     }
 
     /// Waits for records from `offset` on. Until it has returned, every call must give the same offset.
     pub async fn read(&mut self, offset: u64) -> Result<Backlog> {
-        loop {
-            let fetch = self.fetch.get_or_insert_with(|| {
-                let (broker, group, from) = (self.broker.clone(), self.group, Some(From::Offset(offset)));
-                let request = FetchRequest {
-                    from,
-                    bytes_max: FETCH_BYTES,
-                    wait_ms: FETCH_WAIT_MS,
-                    encoded: true,
-                    ..Default::default()
-                };
-                async move { broker.fetch_from(group, &request).await }.boxed()
-            });
-            let response = fetch.await;
-            self.fetch = None;
-            let batches = response?.batches;
-            if !batches.is_empty() {
-                return Ok(Backlog { offset, batches: batches.into(), ..Backlog::default() });
-            }
+        let backlog = self.fetch.get_or_insert_with(|| fetch(self.task.clone(), self.group, offset).boxed()).await;
+        self.fetch = None;
+        backlog
+    }
+
+    /// Gives up a read that will not be awaited for a while, and whatever it holds.
+    pub fn cancel(&mut self) {
+        self.fetch = None;
+    }
+}
+
+async fn fetch(task: Task, group: GroupId, offset: u64) -> Result<Backlog> {
+    let from = Some(From::Offset(offset));
+    let request =
+        FetchRequest { from, bytes_max: FETCH_BYTES, wait_ms: FETCH_WAIT_MS, encoded: true, ..Default::default() };
+    loop {
+        // An idle task must not sit on a turn.
+        if let Some(mut replica) = task.broker.node.directory().replica(group) {
+            replica.progress.wait_for(|progress| progress.end > offset).await.map_err(Error::unavailable)?;
+        }
+        let turn = task.shares.turns.clone().acquire_owned().await.ok();
+        let batches = task.broker.fetch_from(group, &request).await?.batches;
+        if !batches.is_empty() {
+            return Ok(Backlog { offset, _turn: turn, batches: batches.into(), ..Backlog::default() });
         }
     }
 }
@@ -62,6 +69,7 @@ impl Source {
 pub struct Backlog {
     /// The first batch may begin before this.
     offset: u64,
+    _turn: Option<OwnedSemaphorePermit>,
     decoded: VecDeque<Input>,
     open: Option<std::iter::Peekable<Records>>,
     batches: VecDeque<Bytes>,

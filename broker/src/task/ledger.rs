@@ -11,11 +11,11 @@ use cauce_proto::internal::{FunctionRecord, Parcel, TaskProgress};
 use cauce_record::Batch;
 use prost::Message;
 
-use crate::store::{Changes, Store, key};
+use crate::store::{Changes, Store, View, key};
 
 /// The first byte of each key in a task's Store.
 const PROGRESS: u8 = b'p';
-/// Then 1 and a record's key, or 0 for the records without one.
+/// Then 1 and a record's key, or 0 for the records without one. Holds a byte of flags, all 0, and the guest's state.
 const STATE: u8 = b's';
 /// Then a parcel's serial.
 const OUTBOX: u8 = b'o';
@@ -41,12 +41,19 @@ pub struct Ledger {
 /// What running the guest on some input came to.
 pub struct Step {
     pub offset_next: u64,
-    /// Under the keys that [`state_key`] gives.
-    pub states: Changes,
+    /// By record key.
+    pub states: BTreeMap<Option<Bytes>, Option<Bytes>>,
     /// In order within each destination.
     pub outputs: Vec<(Destination, Batch)>,
     /// Why the record at `offset_next` failed, if it did.
     pub failure: Option<String>,
+}
+
+/// Parcels that need not be sent again.
+pub struct Delivery {
+    pub serials: Vec<u64>,
+    /// How many of their records went nowhere, because their topic had been deleted.
+    pub dropped: u64,
 }
 
 /// One entry's changes, and the parcels to deliver once it has committed.
@@ -96,7 +103,10 @@ impl Ledger {
     pub fn record(&mut self, step: Step) -> Posting {
         assert!(step.offset_next >= self.offset(), "input is read once");
         (self.progress.offsets[0], self.progress.failure) = (step.offset_next, step.failure);
-        let (mut changes, mut parcels) = (step.states, Vec::new());
+        let stored = |(key, state): (Option<Bytes>, Option<Bytes>)| {
+            (state_key(key.as_deref()), state.map(|state| [&[0], &state[..]].concat().into()))
+        };
+        let (mut changes, mut parcels): (Changes, _) = (step.states.into_iter().map(stored).collect(), Vec::new());
         for ((topic, partition), batch) in step.outputs {
             let next = self.sequences.entry((topic, partition)).or_default();
             let parcel = Parcel { topic, partition, sequence: *next, batch: batch.bytes().clone() };
@@ -115,10 +125,13 @@ impl Ledger {
         self.post(changes, parcels)
     }
 
-    /// The parcel leaves the Store with the next entry. Until then, a new leader would only send it again.
-    pub fn mark_delivered(&mut self, serial: u64) {
-        assert!(self.outbox.remove(&serial), "a parcel is delivered once by each session");
-        self.delivered.push(serial);
+    /// The parcels leave the Store with the next entry. Until then, a new leader would only send them again.
+    pub fn mark_delivered(&mut self, Delivery { serials, dropped }: Delivery) {
+        for serial in serials {
+            assert!(self.outbox.remove(&serial), "a parcel is delivered once by each session");
+            self.delivered.push(serial);
+        }
+        self.progress.outputs_dropped += dropped;
     }
 
     /// An entry for the deliveries alone, if no other has taken them along.
@@ -148,7 +161,14 @@ pub fn read_progress(store: &Store) -> Result<Option<TaskProgress>> {
     Ok(store.get(&[PROGRESS])?.map(TaskProgress::decode).transpose()?)
 }
 
-pub fn state_key(record_key: Option<&[u8]>) -> Bytes {
+/// Blocks.
+pub fn read_state(view: &View, record_key: Option<&[u8]>) -> Result<Option<Bytes>> {
+    let Some(stored) = view.get(&state_key(record_key))? else { return Ok(None) };
+    anyhow::ensure!(stored.first() == Some(&0), "a key's state has flags that this release does not know");
+    Ok(Some(stored.slice(1..)))
+}
+
+fn state_key(record_key: Option<&[u8]>) -> Bytes {
     key(STATE, &[&[record_key.is_some().into()], record_key.unwrap_or_default()])
 }
 

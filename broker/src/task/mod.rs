@@ -9,7 +9,10 @@ mod worker;
 
 use std::{
     collections::{BTreeSet, HashMap},
-    sync::{Arc, atomic::AtomicUsize},
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering},
+    },
     thread,
     time::Duration,
 };
@@ -35,23 +38,45 @@ struct Task {
     function: u64,
     number: usize,
     group: u64,
-    /// A function's tasks run on at most as many threads as there are cores. The kernel shares those between functions.
-    turns: Arc<Semaphore>,
+    shares: Arc<Shares>,
     /// The size of all outboxes on this broker.
-    outbox_bytes: Arc<AtomicUsize>,
+    outboxes: Arc<Gauge>,
+}
+
+/// What one function's tasks on this broker have between them, so that its cost does not grow with their number.
+struct Shares {
+    /// A task holds one from fetching input until it has run it. There are as many as cores, and the kernel shares those
+    /// between functions.
+    turns: Arc<Semaphore>,
+    outboxes: Gauge,
+}
+
+/// A sum of bytes.
+#[derive(Default)]
+struct Gauge(AtomicUsize);
+
+impl Gauge {
+    fn get(&self) -> usize {
+        self.0.load(Ordering::Relaxed)
+    }
+
+    /// Changes one of its terms.
+    fn replace(&self, old: usize, new: usize) {
+        self.0.fetch_add(new.wrapping_sub(old), Ordering::Relaxed);
+    }
 }
 
 /// Keeps each local replica of a task ready to run, for as long as it is polled.
 pub async fn supervise(broker: Arc<Broker>) {
     let cores = thread::available_parallelism().map_or(1, usize::from);
-    let (mut catalogs, outbox_bytes) = (broker.node.directory().catalog.subscribe(), Arc::<AtomicUsize>::default());
+    let (mut catalogs, outboxes) = (broker.node.directory().catalog.subscribe(), Arc::<Gauge>::default());
     let (mut jobs, mut tasks) = (JoinSet::new(), HashMap::<u64, AbortHandle>::new());
-    let mut turns = HashMap::<u64, Arc<Semaphore>>::new();
+    let mut shares = HashMap::<u64, Arc<Shares>>::new();
     loop {
         let catalog = catalogs.borrow_and_update().clone();
         broker.modules.prune(&catalog);
         broker.leaders_seen.lock().retain(|&group, _| catalog.role(group).is_some());
-        turns.retain(|function, _| catalog.functions.contains_key(function));
+        shares.retain(|function, _| catalog.functions.contains_key(function));
         tasks.extract_if(|&group, _| catalog.role(group).is_none()).for_each(|(_, job)| job.abort());
         while jobs.try_join_next().is_some() {}
 
@@ -60,10 +85,11 @@ pub async fn supervise(broker: Arc<Broker>) {
             let (Role::Task(function, number), group) = (role, role.placement().group) else { continue };
             let Some(replica) = broker.node.directory().replica(group) else { continue };
             tasks.entry(group).or_insert_with(|| {
-                let turns = turns.entry(function.id).or_insert_with(|| Semaphore::new(cores).into()).clone();
-                let (broker, outbox_bytes) = (broker.clone(), outbox_bytes.clone());
+                let new = || Shares { turns: Semaphore::new(cores).into(), outboxes: Gauge::default() }.into();
+                let shares = shares.entry(function.id).or_insert_with(new).clone();
+                let (broker, outboxes) = (broker.clone(), outboxes.clone());
                 jobs.spawn(keep(
-                    Task { broker, function: function.id, number: *number, group, turns, outbox_bytes },
+                    Task { broker, function: function.id, number: *number, group, shares, outboxes },
                     replica,
                 ))
             });

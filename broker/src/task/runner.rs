@@ -3,10 +3,7 @@
 use std::{collections::VecDeque, convert::Infallible, sync::Arc, time::Duration};
 
 use cauce_proto::{Error, Result, internal::FunctionRecord};
-use tokio::{
-    sync::OwnedSemaphorePermit,
-    time::{Instant, sleep, sleep_until},
-};
+use tokio::time::{Instant, sleep, sleep_until};
 
 use super::{
     Task,
@@ -28,7 +25,7 @@ const COMMITS_MAX: usize = 4;
 const SWEEP_DELAY: Duration = Duration::from_millis(20);
 /// How long a guest that has nothing to do keeps its memory.
 const REST_DELAY: Duration = Duration::from_secs(1);
-/// How long to wait when other guests hold all the memory.
+/// How long to wait when other tasks hold all the memory for guests or for outboxes.
 const CROWDED_DELAY: Duration = Duration::from_millis(20);
 
 pub struct Runner {
@@ -42,14 +39,6 @@ pub struct Runner {
     work: Option<(Source, Worker)>,
     sweep_at: Option<Instant>,
     rest_at: Option<Instant>,
-}
-
-/// What the input side of the loop has been waiting for.
-enum Ready {
-    /// Records have been fetched.
-    Input,
-    /// The guest may run on them.
-    Turn(OwnedSemaphorePermit),
 }
 
 impl Runner {
@@ -81,43 +70,56 @@ impl Runner {
         };
         runner.adopt(&catalog).await?;
         loop {
-            let may_step = runner.commits.len() < COMMITS_MAX && runner.courier.has_room();
-            tokio::select! {
-                            biased;
-                            Some(committed) = next_commit(&mut runner.commits) => {
-                                runner.courier.dispatch(committed?);
-                                runner.session.settle();
-                            }
-                            Some(serials) = runner.courier.delivered() => {
-                                serials?.into_iter().for_each(|serial| runner.ledger.mark_delivered(serial));
-                                runner.sweep_at.get_or_insert_with(|| Instant::now() + SWEEP_DELAY);
-                            }
-                            Ok(()) = catalogs.changed() => {
-                                let catalog = catalogs.borrow_and_update().clone();
-                                if function_in(&catalog, &runner.task)?.revision > runner.ledger.revision() {
-                                    runner.adopt(&catalog).await?;
-                                }
-                            }
-                            Some(ready) = next_input(&mut runner.work, &runner.task, runner.ledger.offset()), if may_step => {
-                                if let Ready::Turn(turn) = ready? {
-            runner.step(turn).await?;
+            let (has_room, may_propose) = (runner.courier.has_room(), runner.commits.len() < COMMITS_MAX);
+            if let Some((source, worker)) = &mut runner.work {
+                // What a task cannot use now, its turn included, goes back for others. It can be fetched again.
+                if !has_room || worker.backlog.is_empty() {
+                    worker.backlog = Backlog::default();
+                }
+                if !has_room || !may_propose {
+                    source.cancel();
+                }
             }
-                            }
-                            Some(()) = due(&mut runner.sweep_at), if runner.commits.len() < COMMITS_MAX => {
-                                if let Some(posting) = runner.ledger.sweep() {
-                                    runner.propose(posting).await;
-                                }
-                            }
-                            Some(()) = due(&mut runner.rest_at) => runner.work.iter_mut().for_each(|(_, worker)| worker.sandbox.rest()),
-                        }
+            tokio::select! {
+                biased;
+                Some(committed) = next_commit(&mut runner.commits) => {
+                    runner.courier.dispatch(committed?);
+                    runner.session.settle();
+                }
+                Some(delivery) = runner.courier.delivered() => {
+                    runner.ledger.mark_delivered(delivery?);
+                    runner.sweep_at.get_or_insert_with(|| Instant::now() + SWEEP_DELAY);
+                }
+                Ok(()) = catalogs.changed() => {
+                    let catalog = catalogs.borrow_and_update().clone();
+                    if function_in(&catalog, &runner.task)?.revision > runner.ledger.revision() {
+                        runner.adopt(&catalog).await?;
+                    }
+                }
+                Some(ready) = next_input(&mut runner.work, runner.ledger.offset()), if has_room && may_propose => {
+                    ready?;
+                    runner.step().await?;
+                }
+                Some(()) = due(&mut runner.sweep_at), if may_propose => {
+                    if let Some(posting) = runner.ledger.sweep() {
+                        runner.propose(posting).await;
+                    }
+                }
+                Some(()) = due(&mut runner.rest_at) => {
+                    runner.work.iter_mut().for_each(|(_, worker)| worker.sandbox.rest());
+                }
+                // Room may also be made by another task's delivery.
+                () = sleep(CROWDED_DELAY), if !has_room => {}
+            }
         }
     }
 
     /// Acts on the function as the catalog has it. The entry that says so is proposed only once the new module is ready.
     async fn adopt(&mut self, catalog: &Catalog) -> Result<()> {
-        let (broker, function) = (self.task.broker.clone(), function_in(catalog, &self.task)?);
+        let function = function_in(catalog, &self.task)?;
         self.work = None;
-        let module = if function.paused.is_none() { Some(broker.modules.load(&function).await?) } else { None };
+        let module =
+            if function.paused.is_none() { Some(self.task.broker.modules.load(&function).await?) } else { None };
         if function.revision > self.ledger.revision() {
             let posting = self.ledger.adopt(&function);
             self.propose(posting).await;
@@ -132,17 +134,13 @@ impl Runner {
         let (outputs, sandbox) = (outputs.collect::<Result<_>>()?, modules::sandbox(module, &function));
         let worker =
             Worker { function, partition: self.task.number as u32, sandbox, outputs, backlog: Backlog::default() };
-        self.work = Some((Source::new(broker, input), worker));
+        self.work = Some((Source::new(self.task.clone(), input), worker));
         Ok(())
     }
 
-    async fn step(&mut self, turn: OwnedSemaphorePermit) -> Result<()> {
-        let ((source, mut worker), view) = (self.work.take().expect("only work gets a turn"), self.session.view());
-        let (step, worker) = blocking(move || {
-            let _turn = turn;
-            Ok((worker.step(&view)?, worker))
-        })
-        .await?;
+    async fn step(&mut self) -> Result<()> {
+        let ((source, mut worker), view) = (self.work.take().expect("only work has input"), self.session.view());
+        let (step, worker) = blocking(move || Ok((worker.step(&view)?, worker))).await?;
         match step.map(|step| self.ledger.record(step)) {
             Some(posting) => self.propose(posting).await,
             None => sleep(CROWDED_DELAY).await,
@@ -170,12 +168,12 @@ async fn next_commit(commits: &mut VecDeque<(Commit, Parcels)>) -> Option<Result
     commits.pop_front().map(|(_, parcels)| committed.map(|_| parcels))
 }
 
-async fn next_input(work: &mut Option<(Source, Worker)>, task: &Task, offset: u64) -> Option<Result<Ready>> {
+async fn next_input(work: &mut Option<(Source, Worker)>, offset: u64) -> Option<Result<()>> {
     let (source, worker) = work.as_mut()?;
     if worker.backlog.is_empty() {
-        return Some(source.read(offset).await.map(|backlog| worker.backlog = backlog).map(|()| Ready::Input));
+        return Some(source.read(offset).await.map(|backlog| worker.backlog = backlog));
     }
-    task.turns.clone().acquire_owned().await.ok().map(Ready::Turn).map(Ok)
+    Some(Ok(()))
 }
 
 async fn due(deadline: &mut Option<Instant>) -> Option<()> {

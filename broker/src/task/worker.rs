@@ -11,7 +11,7 @@ use cauce_runtime::{RunError, Sandbox, StateView};
 
 use super::{
     input::Backlog,
-    ledger::{Destination, Step, state_key},
+    ledger::{Destination, Step, read_state},
 };
 use crate::store::View;
 
@@ -47,7 +47,7 @@ impl Worker {
         });
         Ok(Some(Step {
             offset_next: self.backlog.advance(effects.done),
-            states: effects.states.into_iter().map(|(key, state)| (state_key(key.as_deref()), state)).collect(),
+            states: effects.states,
             outputs: self.pack(effects.outputs),
             failure,
         }))
@@ -77,6 +77,6 @@ impl StateView for View {
     type Error = anyhow::Error;
 
     fn get(&self, key: Option<&[u8]>) -> anyhow::Result<Option<Bytes>> {
-        View::get(self, &state_key(key))
+        read_state(self, key)
     }
 }

@@ -93,21 +93,25 @@ pub async fn run(args: Args, client: &Client, out: Output) -> Result<()> {
     );
     let mut pool = vec![0; POOL_BYTES];
     fastrand::fill(&mut pool);
-    let disk_rate = args.disk.as_deref().map(|dir| measure_disk(dir, &pool)).transpose()?;
+    let pool = Bytes::from(pool);
+    let measure_disk = || args.disk.as_deref().map(|dir| measure_disk(dir, &pool)).transpose();
+    let disk_before = measure_disk()?;
 
     let name = format!("bench-{:08x}", fastrand::u32(..));
     let created = client.create_topic(NewTopic::new(&name).partitions(args.partitions).replicas(args.replicas)).await?;
     let replicas = created.topic.unwrap_or_default().replicas;
     let measure = async {
-        let (produce, latencies) = produce(&args, client, &name, pool.into()).await?;
-        anyhow::Ok((produce, consume(&args, client, &name, latencies.len()).await?, latencies))
+        let (produce, latencies) = produce(&args, client, &name, pool.clone()).await?;
+        // Disks are noisy, so the better of two readings is taken as the limit.
+        let disk_rate = disk_before.into_iter().chain(measure_disk()?).reduce(f64::max);
+        anyhow::Ok((produce, consume(&args, client, &name, latencies.len()).await?, latencies, disk_rate))
     };
     let measured = tokio::select! {
         measured = measure => measured,
         _ = tokio::signal::ctrl_c() => Err(anyhow::anyhow!("interrupted")),
     };
     let deleted = client.delete_topic(&name).await;
-    let (produce, consume, latencies) = measured?;
+    let (produce, consume, latencies, disk_rate) = measured?;
     deleted.with_context(|| format!("cannot delete the topic {name}"))?;
 
     let [p50, p99, p999, max] =

@@ -7,9 +7,6 @@ use cauce_broker::Config;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::signal::unix::{SignalKind, signal};
 
-/// Two for each replica that a cluster may have, and some for connections and RocksDB.
-const OPEN_FILES_WANTED: u64 = 20_000;
-
 #[derive(clap::Args)]
 pub struct Args {
     /// The broker's TOML file
@@ -26,10 +23,8 @@ pub async fn run(args: Args) -> Result<()> {
     }));
 
     let maximum = getrlimit(Resource::Nofile).maximum;
-    if setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum }).is_err()
-        || maximum.is_some_and(|files| files < OPEN_FILES_WANTED)
-    {
-        tracing::warn!("the limit on open files is under {OPEN_FILES_WANTED}, too few for thousands of partitions");
+    if let Err(error) = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum }) {
+        tracing::warn!(%error, "cannot raise the limit on open files, which bounds the number of partitions");
     }
 
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);

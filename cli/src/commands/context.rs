@@ -66,6 +66,7 @@ pub fn run(command: Command, out: Output) -> Result<()> {
                     Context::new(brokers, ca?, cert?, key?)
                 }
             };
+            context.check()?;
             shelf.create(&name, &context)?;
             out.show(
                 &named(name.clone())?,

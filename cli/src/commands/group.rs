@@ -60,6 +60,7 @@ pub fn to_json(name: &str, group: &DescribeGroupResponse) -> Value {
             "lag": partition.lag,
             "broker": partition.broker,
             "undelivered_batches": partition.undelivered_batches,
+            "outputs_dropped": partition.outputs_dropped,
             "paused": partition.paused,
         })
     });
@@ -73,5 +74,9 @@ pub fn to_text(name: &str, group: &DescribeGroupResponse) -> String {
         [p.topic.clone(), partition, offset, end, lag, broker, p.paused.clone().unwrap_or_default()]
     });
     let table = table(["TOPIC", "PARTITION", "OFFSET", "END", "LAG", "BROKER", "PAUSED"], rows);
-    format!("Group {name} is {}, with a lag of {}.\n\n{table}", state(group), group.lag)
+    let dropped = match group.partitions.iter().map(|partition| partition.outputs_dropped).sum::<u64>() {
+        0 => String::new(),
+        count => format!(" Outputs dropped because their topic was deleted: {count}."),
+    };
+    format!("Group {name} is {}, with a lag of {}.{dropped}\n\n{table}", state(group), group.lag)
 }

@@ -63,10 +63,10 @@ pub async fn run(args: Args, target: &Target, out: Output) -> Result<()> {
         format!("{stored} records were stored, {} more may have been, and no others were sent", queued - stored)
     })?;
     sent.with_context(|| format!("the first {stored} records were stored, and no others were sent"))?;
-    let seconds = began.elapsed().as_secs_f64();
+    let (seconds, plural) = (began.elapsed().as_secs_f64(), if stored == 1 { "" } else { "s" });
     out.show(
         &json!({"topic": topic, "records": stored}),
-        format_args!("Produced {stored} records to {topic} in {seconds:.1} s."),
+        format_args!("Produced {stored} record{plural} to {topic} in {seconds:.1} s."),
     )
 }
 

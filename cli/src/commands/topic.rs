@@ -20,7 +20,7 @@ pub enum Command {
         /// How many partitions, and so how many tasks a function on it gets [default: 3]
         #[arg(long, value_name = "N")]
         partitions: Option<u32>,
-        /// How many brokers keep each partition [default: 3]
+        /// How many brokers keep each partition [default: 3, or all of a smaller cluster]
         #[arg(long, value_name = "N")]
         replicas: Option<u32>,
         /// How long to keep records at least, or "forever" [default: 7d]

@@ -89,7 +89,7 @@ impl DevCluster {
             // Each time round, since a broker that has just been killed may take a moment to die.
             let failures: Vec<_> = processes.iter_mut().filter_map(|process| process.ensure_running().err()).collect();
             if let Some(failure) = failures.into_iter().next() {
-                return Err(failure);
+                return Err(failure.context("not every broker is running; `cauce dev status` shows which are"));
             }
             match readiness(&status).await {
                 Ok(()) => return self.status(),

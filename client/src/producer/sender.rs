@@ -45,6 +45,7 @@ pub(super) struct Sender {
 struct Flight {
     request: ProduceRequest,
     count: u32,
+    attempts: u32,
     ticket: Ticket,
 }
 
@@ -57,12 +58,14 @@ impl Sender {
     pub async fn run(mut self) {
         let Err(error) = self.deliver().await else { return };
         let (topic, partition) = (&self.shared.topic.name, self.route.id);
-        // A batch that was ever sent may have been stored, whatever the last attempt said.
-        let sent = if error.is_transient() { Reason::OutcomeUnknown } else { error.reason() };
         let failure =
             |reason| Error::new(reason, format_args!("cannot write to partition {partition} of {topic}: {error}"));
         self.lane.fail(failure(if error.is_transient() { Reason::Unavailable } else { error.reason() }));
-        self.in_flight.drain(..).for_each(|flight| flight.ticket.answer(Err(failure(sent))));
+        for flight in self.in_flight.drain(..) {
+            // An earlier attempt may have stored it, whatever the last one said.
+            let in_doubt = error.is_transient() || flight.attempts > 1;
+            flight.ticket.answer(Err(failure(if in_doubt { Reason::OutcomeUnknown } else { error.reason() })));
+        }
     }
 
     async fn deliver(&mut self) -> Result<()> {
@@ -103,6 +106,7 @@ impl Sender {
                 }
                 // If the stream has ended, its status says why.
                 let _ended = requests.try_send(self.in_flight[sent].request.clone());
+                self.in_flight[sent].attempts += 1;
                 sent += 1;
             }
             if sent == 0 && self.lane.is_finished() {
@@ -147,7 +151,7 @@ impl Sender {
             direct: true,
         };
         self.sequence.number += u64::from(count);
-        self.in_flight.push_back(Flight { request, count, ticket });
+        self.in_flight.push_back(Flight { request, count, attempts: 0, ticket });
         Ok(true)
     }
 }

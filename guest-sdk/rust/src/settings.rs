@@ -10,7 +10,8 @@ use serde::{
 };
 
 pub(crate) fn parse<T: DeserializeOwned>(settings: &[(&str, &str)]) -> Result<T, String> {
-    T::deserialize(Settings(settings)).map_err(|error| error.to_string())
+    T::deserialize(Settings(settings))
+        .map_err(|error| error.to_string().replacen("missing field", "it needs the setting", 1))
 }
 
 fn unknown(name: &str) -> Error {

@@ -140,3 +140,21 @@ fn committed_entries_survive_lossy_networks_stalls_and_power_cuts() {
     }
     assert!(committed > 10_000, "the runs committed only {committed} entries");
 }
+
+#[test]
+fn a_preferred_leader_that_cannot_take_over_does_not_stop_writes() {
+    let mut world = World::new(2, 0);
+    world.isolated.insert(1);
+    world.tick(60);
+    world.isolated.clear();
+    world.tick(10);
+    // Its other group keeps it heard from, while this one waits for its disk.
+    world.broker(1).disk_stalled = true;
+    assert!(world.propose(2, 0, "never synced by broker 1"));
+    let mut refused = 0;
+    for _ in 0..400 {
+        world.tick(1);
+        refused += usize::from(!world.propose(2, 0, "a"));
+    }
+    assert!((1..=10).contains(&refused), "{refused} refused");
+}
