@@ -5,6 +5,7 @@ mod commands;
 mod contexts;
 mod dev;
 mod input;
+mod memory;
 mod output;
 mod record_json;
 
@@ -15,9 +16,6 @@ use clap::{Parser, Subcommand};
 use commands::{bench, broker, consume, context, function, group, produce, topic};
 use contexts::Target;
 use output::Output;
-
-#[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 /// A replicated event log that runs your code.
 #[derive(Parser)]

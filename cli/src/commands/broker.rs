@@ -27,6 +27,8 @@ pub async fn run(args: Args) -> Result<()> {
         tracing::warn!(%error, "cannot raise the limit on open files, which bounds the number of partitions");
     }
 
+    crate::memory::release_when_idle()?;
+
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     let shutdown = async {
         tokio::select! {
