@@ -3,6 +3,7 @@
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use cauce_proto::{Error, Reason, Result};
+use cauce_record::limits::BATCH_DECOMPRESSED_BYTES_MAX;
 use cauce_replication::{BrokerId, GroupId};
 use cauce_storage::Reader;
 use parking_lot::Mutex;
@@ -35,6 +36,8 @@ pub struct Broker {
     pub modules: Modules,
     pub produce_room: Room,
     pub fetch_room: Room,
+    /// For batches while they are decompressed.
+    pub decoding_room: Room,
     /// Commands take turns, since each would end the session of the one before.
     pub control: tokio::sync::Mutex<()>,
     /// Who last answered for each group that has no replica here.
@@ -62,6 +65,7 @@ impl Broker {
             budget,
             produce_room: Room::new(budget.produce),
             fetch_room: Room::new(budget.fetch),
+            decoding_room: Room::new(budget.decoding),
             control: Default::default(),
             leaders_seen: Mutex::default(),
         })
@@ -80,6 +84,16 @@ impl Broker {
                 Err(Error::unavailable("the cluster's metadata has no leader: check that a majority of brokers is up"))
             }
         }
+    }
+
+    /// Runs work that decompresses one batch at a time.
+    pub async fn decoding<T: Send + 'static>(&self, work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
+        let room = self.decoding_room.take(BATCH_DECOMPRESSED_BYTES_MAX).await?;
+        blocking(move || {
+            let _room = room;
+            work()
+        })
+        .await
     }
 
     /// Finds something in the local catalog. Only a miss costs a round trip, since the thing may be new.

@@ -16,6 +16,8 @@ pub struct Budget {
     pub peers: usize,
     /// Batches being read for consumers.
     pub fetch: usize,
+    /// Batches being decompressed.
+    pub decoding: usize,
     /// Outputs waiting for delivery.
     pub outboxes: usize,
 }
@@ -35,6 +37,7 @@ impl Budget {
             write_back: thirty_seconds(2),
             peers: thirty_seconds(4),
             fetch: thirty_seconds(1),
+            decoding: thirty_seconds(2),
             outboxes: thirty_seconds(1),
         }
     }

@@ -95,7 +95,7 @@ fn main() -> ExitCode {
 async fn run(Cli { context, json, command, .. }: Cli) -> Result<()> {
     let (target, out) = (Target(context.filter(|context| !context.is_empty())), Output { json });
     match command {
-        Command::Dev(command) => commands::dev::run(command, out).await,
+        Command::Dev(command) => commands::dev::run(command, &target, out).await,
         Command::Topic(command) => topic::run(command, &target.connect().await?, out).await,
         Command::Produce(args) => produce::run(args, &target, out).await,
         Command::Consume(args) => consume::run(args, &target.connect().await?, out).await,

@@ -58,7 +58,7 @@ impl Runtime {
         let mut config = Config::new();
         config.epoch_interruption(true).max_wasm_stack(STACK_BYTES_MAX).wasm_backtrace_max_frames(None);
         // Brokers on different processors must compute the same answers.
-        config.relaxed_simd_deterministic(true);
+        config.relaxed_simd_deterministic(true).cranelift_nan_canonicalization(true);
         let engine = Engine::new(&config).expect("Cranelift supports this machine");
 
         let weak = engine.weak();

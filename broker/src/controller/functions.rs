@@ -103,7 +103,8 @@ pub(super) async fn deploy(
             format_args!("the settings are over the limit of {SETTINGS_BYTES_MAX} bytes: shorten them"),
         ));
     }
-    let memory_max = broker.budget.guests as u64;
+    // A runaway guest must meet its own limit, which fails its record, before the pool's, which only makes it wait.
+    let memory_max = broker.budget.guests as u64 / 2;
     function.memory_bytes_max =
         bounded("the memory limit", request.memory_bytes_max, function.memory_bytes_max, MEMORY_BYTES_MIN, memory_max)?;
     function.record_ms_max =
@@ -173,7 +174,7 @@ async fn create(broker: &Broker, edit: &mut Edit, request: &DeployFunctionReques
         id: edit.new_id(),
         name: request.name.clone(),
         inputs: vec![Input { topic: topic.id, name: name.clone(), offsets_start }],
-        memory_bytes_max: MEMORY_BYTES_DEFAULT,
+        memory_bytes_max: MEMORY_BYTES_DEFAULT.min(broker.budget.guests as u64 / 2),
         record_ms_max: RECORD_MS_DEFAULT,
         // On the same brokers in the same order, so that a task is led where its input is.
         tasks: topic.partitions.iter().map(|input| Placement { group: edit.new_id(), ..input.clone() }).collect(),

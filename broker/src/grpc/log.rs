@@ -25,7 +25,7 @@ impl Log for Service {
         tokio::spawn(async move {
             while let (Ok(slot), Some(request)) = (started.reserve().await, requests.next().await) {
                 let produce = async { Ok::<_, Status>(broker.start_produce(request?).await?) }.await;
-                let failed = produce.is_err();
+                let failed = produce.as_ref().map_or(true, |produce| produce.failed);
                 slot.send(produce);
                 if failed {
                     break;

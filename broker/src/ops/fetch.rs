@@ -58,14 +58,13 @@ impl Broker {
 
         let bytes_max =
             if request.bytes_max == 0 { BYTES_DEFAULT } else { BATCH_BYTES_MAX.min(request.bytes_max as usize) };
-        let room = self.fetch_room.take(bytes_max.max(RECORD_BYTES_MAX)).await?;
-        let (reader, encoded) = (self.reader.clone(), request.encoded);
-        blocking(move || {
-            let _room = room;
-            let batches = read(&reader, group, Seek::Offset(offset), progress, bytes_max)?;
-            if encoded { Ok(with_batches(response, batches)) } else { with_records(response, batches, bytes_max) }
-        })
-        .await
+        let _room = self.fetch_room.take(bytes_max.max(RECORD_BYTES_MAX)).await?;
+        let reader = self.reader.clone();
+        let batches = move || read(&reader, group, Seek::Offset(offset), progress, bytes_max);
+        match request.encoded {
+            true => Ok(with_batches(response, blocking(batches).await?)),
+            false => self.decoding(move || with_records(response, batches()?, bytes_max)).await,
+        }
     }
 
     async fn locate(&self, group: GroupId, replica: &Published, from: Option<From>) -> Result<u64> {
@@ -78,7 +77,7 @@ impl Broker {
         self.node.confirm(group).await?;
         let (progress, reader) = (*replica.progress.borrow(), self.reader.clone());
         let Some(time) = time else { return Ok(progress.end) };
-        blocking(move || {
+        self.decoding(move || {
             let Some(batch) = read(&reader, group, Seek::Time(time), progress, 1)?.pop() else {
                 return Ok(progress.end);
             };

@@ -9,15 +9,11 @@ use cauce_proto::{
 };
 use cauce_record::{Batch, BatchBuilder, Compression, Header, Record, partitioner::partition_for_key};
 use cauce_replication::GroupId;
-use futures_util::future::{Either, Ready, join_all, ready};
+use futures_util::future::join_all;
 use tokio::time::timeout;
 
 use super::topics::partition_of;
-use crate::{
-    broker::{Broker, blocking},
-    node::Pending,
-    route::Call,
-};
+use crate::{broker::Broker, node::Pending, route::Call};
 
 const PRODUCER_NAME_BYTES_MAX: usize = 64;
 /// A leader that has kept its majority this long without committing has a stalled disk.
@@ -28,23 +24,25 @@ pub struct Produce {
     parts: Vec<Part>,
     /// For each position to report: which part, and how far into it.
     places: Vec<(usize, u64)>,
+    /// Whether it is known already that it will not succeed.
+    pub failed: bool,
 }
 
 /// What a request has for one partition.
 struct Part {
     partition: u32,
     leader: u32,
-    offset: Either<Pending, Ready<Result<u64>>>,
+    offset: Offset,
+}
+
+enum Offset {
+    Pending(Pending),
+    Known(Result<u64>),
 }
 
 impl Broker {
     pub async fn produce(&self, request: ProduceRequest) -> Result<ProduceResponse> {
-        self.begin(request, false).await?.finish().await
-    }
-
-    /// Returns as soon as no later request can overtake this one: once it is queued here, or stored elsewhere.
-    pub async fn start_produce(&self, request: ProduceRequest) -> Result<Produce> {
-        self.begin(request, true).await
+        self.start_produce(request).await?.finish().await
     }
 
     /// Appends batches, in order, through the partition's leader.
@@ -77,8 +75,9 @@ impl Broker {
         Ok(self.node.append(group, tags, batch, room).await)
     }
 
-    /// Checks the whole request before any of it is stored.
-    async fn begin(&self, request: ProduceRequest, pipelined: bool) -> Result<Produce> {
+    /// Checks the whole request before any of it is stored. Returns as soon as no later request can overtake this one:
+    /// once it is queued here, if it is `direct`, and otherwise once it is stored, since it may have to be sent on.
+    pub async fn start_produce(&self, request: ProduceRequest) -> Result<Produce> {
         let ProduceRequest { topic, partition, records, batch, sequence, direct, topic_id } = request;
         let topic = self.resolve_topic(&topic, topic_id).await?;
         partition.map(|number| partition_of(&topic, number)).transpose()?;
@@ -92,24 +91,21 @@ impl Broker {
 
         let start = async |(partition, batch): (u32, Batch)| {
             let group = topic.partitions[partition as usize].group;
-            let leads = || self.node.directory().leadership(group).is_some_and(|leadership| leadership.term.is_some());
-            let (leader, offset) = if direct || (pipelined && leads()) {
+
+            let (leader, offset) = if direct {
                 let pending = self.enqueue(group, tags.clone(), &batch).await;
-                (self.id, pending.map_or_else(|error| Either::Right(ready(Err(error))), Either::Left))
+                (self.id, pending.map_or_else(|error| Offset::Known(Err(error)), Offset::Pending))
             } else {
                 let stored = self.append(group, slice::from_ref(&(tags.clone(), batch))).await;
                 let leader = stored.as_ref().map_or(0, |stored| stored.leader);
                 let no_offset = || Error::new(Reason::OutcomeUnknown, "the leader gave no offset");
-                (
-                    leader,
-                    Either::Right(ready(
-                        stored.and_then(|stored| stored.offsets.first().copied().ok_or_else(no_offset)),
-                    )),
-                )
+                (leader, Offset::Known(stored.and_then(|stored| stored.offsets.first().copied().ok_or_else(no_offset))))
             };
             Part { partition, leader, offset }
         };
-        Ok(Produce { parts: join_all(batches.into_iter().map(start)).await, places })
+        let parts = join_all(batches.into_iter().map(start)).await;
+        let failed = parts.iter().any(|part| matches!(part.offset, Offset::Known(Err(_))));
+        Ok(Produce { parts, places, failed })
     }
 
     async fn admit(&self, bytes: bytes::Bytes, now: i64) -> Result<Batch> {
@@ -117,12 +113,7 @@ impl Broker {
         if batch.compression() == Compression::None {
             return batch.admit(now).map_err(refusal);
         }
-        let room = self.produce_room.take(cauce_record::limits::BATCH_DECOMPRESSED_BYTES_MAX).await?;
-        blocking(move || {
-            let _room = room;
-            batch.admit(now).map_err(refusal)
-        })
-        .await
+        self.decoding(move || batch.admit(now).map_err(refusal)).await
     }
 }
 
@@ -130,7 +121,11 @@ impl Produce {
     /// Waits until the batches have committed.
     pub async fn finish(self) -> Result<ProduceResponse> {
         let finish = async |Part { partition, leader, offset }| {
-            Ok(Position { partition, leader, offset: committed(offset).await? })
+            let offset = match offset {
+                Offset::Pending(pending) => committed(pending).await,
+                Offset::Known(offset) => offset,
+            };
+            Ok(Position { partition, leader, offset: offset? })
         };
         let (stored, failed): (Vec<Result<_>>, Vec<_>) =
             join_all(self.parts.into_iter().map(finish)).await.into_iter().partition(Result::is_ok);

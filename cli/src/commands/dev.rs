@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use anyhow::Result;
 
 use crate::{
-    contexts::Shelf,
+    contexts::{Shelf, Target},
     dev::{DevCluster, Status},
     output::{Output, note, table},
 };
@@ -33,10 +33,10 @@ pub struct Place {
     dir: Option<PathBuf>,
 }
 
-pub async fn run(command: Command, out: Output) -> Result<()> {
+pub async fn run(command: Command, target: &Target, out: Output) -> Result<()> {
     match command {
         Command::Up { place, brokers } => {
-            let found_by_default = place.dir.is_none() && Shelf::open()?.current()?.is_none();
+            let found_by_default = place.dir.is_none() && target.0.is_none() && Shelf::open()?.current()?.is_none();
             let status = DevCluster::at(place.dir)?.up(brokers).await?;
             show(&status, out)?;
             if !found_by_default && !out.json {

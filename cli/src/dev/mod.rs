@@ -68,7 +68,8 @@ impl DevCluster {
     pub async fn up(&self, brokers: Option<u32>) -> Result<Status> {
         fs::create_dir_all(&self.dir).with_context(|| format!("cannot create {}", self.dir.display()))?;
         let _turn = self.lock()?;
-        if !self.layout.0.exists() {
+        let is_new = !self.layout.0.exists();
+        if is_new {
             bootstrap::create_cluster(&self.layout, &ports::free_addresses(brokers.unwrap_or(BROKERS_DEFAULT))?)?;
         }
         let status = self.status()?;
@@ -79,7 +80,7 @@ impl DevCluster {
         );
         let addresses = status.brokers.iter().map(|broker| broker.grpc.clone()).collect();
         let relative = |path: &PathBuf| path.strip_prefix(&self.dir).unwrap_or(path).to_owned();
-        if !self.context().exists() {
+        if is_new || !self.context().exists() {
             let context = Context::new(addresses, relative(&status.ca), relative(&status.cert), relative(&status.key));
             fs::write(self.context(), toml::to_string(&context)?)?;
         }

@@ -1,11 +1,11 @@
 //! CSV with a header row. Each row becomes a JSON object, in which a column has one type throughout.
 
 use std::{
-    collections::HashSet,
+    collections::{HashSet, VecDeque},
     io::{self, BufRead, Read},
 };
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use cauce_client::limits::RECORD_BYTES_MAX;
 use csv::{ReaderBuilder, StringRecord};
 
@@ -77,7 +77,7 @@ impl<R: BufRead> Table<R> {
     fn new(text: R, delimiter: u8, fields: &Fields) -> Result<Self> {
         let mut reader = builder(delimiter).from_reader(Guard::new(text, delimiter));
         let mut cells = StringRecord::new();
-        read_filled(&mut reader, &mut cells)?;
+        while read_row(&mut reader, &mut cells)?.is_some() && cells.as_slice().trim().is_empty() {}
         let (mut names, mut labels) = (HashSet::new(), Vec::new());
         for (column, name) in (1..).zip(cells.iter().map(str::trim)) {
             ensure!(!name.is_empty(), "column {column} has no name: the first row must name every column");
@@ -90,10 +90,8 @@ impl<R: BufRead> Table<R> {
     }
 
     fn next_row(&mut self) -> Result<Option<Row>> {
-        if !read_filled(&mut self.reader, &mut self.cells)? {
-            return Ok(None);
-        }
-        self.row().map(Some).with_context(|| format!("line {}", self.cells.position().map_or(0, csv::Position::line)))
+        let Some(line) = read_row(&mut self.reader, &mut self.cells)? else { return Ok(None) };
+        self.row().map(Some).with_context(|| format!("line {line}"))
     }
 
     fn row(&self) -> Result<Row> {
@@ -115,9 +113,15 @@ impl<R: BufRead> Table<R> {
         json.push(b'}');
         self.fields.row(
             json,
-            self.key.and_then(|column| self.cell(column)),
+            self.key.and_then(|column| self.key(column)),
             self.time.and_then(|column| self.cell(column)),
         )
+    }
+
+    /// A key must not depend on its column's type, which another file may have otherwise.
+    fn key(&self, column: usize) -> Option<&str> {
+        let cell = &self.cells[column];
+        Some(if is_number(cell.trim()) { cell.trim() } else { cell }).filter(|_| !cell.trim().is_empty())
     }
 
     /// Spaces around a number are dropped. Those in text are the text's own.
@@ -127,27 +131,35 @@ impl<R: BufRead> Table<R> {
     }
 }
 
-/// Reads the next row that has anything in it, and returns whether there was one.
-fn read_filled<R: BufRead>(reader: &mut csv::Reader<Guard<R>>, cells: &mut StringRecord) -> Result<bool> {
+/// Reads the next row, passing over blank lines, and returns the line on which it begins.
+fn read_row<R: BufRead>(reader: &mut csv::Reader<Guard<R>>, cells: &mut StringRecord) -> Result<Option<u64>> {
     loop {
-        let line = reader.position().line();
-        match reader.read_record(cells).map_err(csv::Error::into_kind) {
-            Ok(true) if cells.as_slice().trim().is_empty() => {}
-            Ok(found) => return Ok(found),
+        let read = reader.read_record(cells).map_err(csv::Error::into_kind);
+        let line = reader.get_mut().row_lines.pop_front().unwrap_or_default();
+        match read {
+            // A cell that is wholly empty was quoted, or the reader would have passed over it.
+            Ok(true) if cells.len() == 1 && !cells[0].is_empty() && cells[0].trim().is_empty() => {}
+            Ok(found) => return Ok(found.then_some(line)),
             Err(csv::ErrorKind::Utf8 { .. }) => bail!("line {line} is not UTF-8: save the file as UTF-8"),
-            Err(csv::ErrorKind::Io(error)) => return Err(anyhow!(error).context(format!("line {line}"))),
+            Err(csv::ErrorKind::Io(error)) => return Err(error.into()),
             Err(other) => bail!("line {line}: {other:?}"),
         }
     }
 }
 
-/// Refuses two things that the CSV reader would take: a row without end, and a quote that is never closed, which would
-/// silently make all the rows after it into one cell.
+/// Refuses two things that the CSV reader would take: a row without end, and a quote that is not closed, which would
+/// silently make the rows after it into one cell. It also counts lines, which that reader does only roughly.
 struct Guard<R> {
     text: R,
     delimiter: u8,
     place: Place,
+    previous: u8,
     row_bytes: usize,
+    line: u64,
+    /// Where the latest row begins.
+    row_line: u64,
+    /// The same for each row that the reader has buffered and not yet returned.
+    row_lines: VecDeque<u64>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -157,35 +169,57 @@ enum Place {
     Quoted,
     /// Just after a quote that either ends the cell or is the first of a pair.
     Quote,
+    /// In spaces that follow a closing quote.
+    Padding,
 }
 
 impl<R> Guard<R> {
     fn new(text: R, delimiter: u8) -> Self {
-        Self { text, delimiter, place: Place::CellStart, row_bytes: 0 }
+        let row_lines = VecDeque::new();
+        Self { text, delimiter, place: Place::CellStart, previous: 0, row_bytes: 0, line: 1, row_line: 1, row_lines }
+    }
+
+    fn take(&mut self, byte: u8) -> io::Result<()> {
+        let ends_row = self.place != Place::Quoted && matches!(byte, b'\n' | b'\r');
+        self.row_bytes = if ends_row { 0 } else { self.row_bytes + 1 };
+        if self.row_bytes == 1 {
+            self.row_line = self.line;
+            self.row_lines.push_back(self.line);
+        }
+        self.line += u64::from(byte == b'\r' || (byte == b'\n' && self.previous != b'\r'));
+        self.previous = byte;
+        self.place = match (self.place, byte) {
+            (Place::Quoted, b'"') => Place::Quote,
+            (Place::Quoted, _) | (Place::CellStart | Place::Quote, b'"') => Place::Quoted,
+            _ if ends_row || byte == self.delimiter => Place::CellStart,
+            (Place::Quote | Place::Padding, b' ') => Place::Padding,
+            // That quote opened a later cell, and so closed nothing.
+            (Place::Quote | Place::Padding, _) => return Err(self.unclosed()),
+            _ => Place::Plain,
+        };
+        Ok(())
+    }
+
+    fn unclosed(&self) -> io::Error {
+        io::Error::other(format!(
+            "line {}: a quote is opened and not closed at the end of its cell: close it, or write it twice inside a \
+             quoted cell",
+            self.row_line
+        ))
     }
 }
 
 impl<R: Read> Read for Guard<R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let count = self.text.read(buffer)?;
-        for &byte in &buffer[..count] {
-            let ends_row = self.place != Place::Quoted && matches!(byte, b'\n' | b'\r');
-            self.row_bytes = if ends_row { 0 } else { self.row_bytes + 1 };
-            self.place = match (self.place, byte) {
-                (Place::Quoted, b'"') => Place::Quote,
-                (Place::Quoted, _) | (Place::CellStart | Place::Quote, b'"') => Place::Quoted,
-                _ if ends_row || byte == self.delimiter => Place::CellStart,
-                _ => Place::Plain,
-            };
-        }
+        buffer[..count].iter().try_for_each(|&byte| self.take(byte))?;
         if self.place == Place::Quoted && (count == 0 || self.row_bytes > ROW_BYTES_MAX) {
-            return Err(io::Error::other(
-                "a quote is opened and not closed: close it, or write it twice inside a quoted cell",
-            ));
+            return Err(self.unclosed());
         }
         if self.row_bytes > ROW_BYTES_MAX {
             return Err(io::Error::other(format!(
-                "it is far over the limit of {RECORD_BYTES_MAX} bytes for a record: split it"
+                "line {}: it is far over the limit of {RECORD_BYTES_MAX} bytes for a record: split it",
+                self.row_line
             )));
         }
         Ok(count)

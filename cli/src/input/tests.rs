@@ -44,7 +44,7 @@ fn every_delimiter_and_line_ending_gives_the_same_records() {
     ];
     for delimiter in [",", ";", "\t"] {
         for (mark, end) in [("", "\n"), ("\u{feff}", "\r\n"), ("\n", "\r")] {
-            let rows = ["id|\"at\"|note", "7|2018-04-01 00:00:31|\"a,b;\"\"c\"\"\nd\"", "", "||", "|2018-04-02|"];
+            let rows = ["id|\"at\"|note", "7|2018-04-01 00:00:31|\"a,b;\"\"c\"\"\nd\"", "", "  ", "|2018-04-02|"];
             let text = mark.to_owned() + &rows.join(end).replace('|', delimiter);
             assert_eq!(records(check(&text, fields("ID", "at")).unwrap()), wanted, "{text:?}");
             assert_eq!(records(piped(&text, fields("id", "at"))), wanted, "{text:?}");
@@ -61,6 +61,19 @@ fn a_column_has_one_type_and_numbers_keep_their_digits() {
             r#"{"money":-1e3,"id":2,"zip":"123","mixed":"n/a"}"#
         ]
     );
+}
+
+#[test]
+fn a_row_of_empty_cells_is_a_record() {
+    assert_eq!(values(",\na,b\n,\n"), [r#"{"a":null,"b":null}"#]);
+    assert_eq!(values("a\n\"\"\n\n"), [r#"{"a":null}"#]);
+}
+
+#[test]
+fn a_key_does_not_depend_on_the_other_rows() {
+    for text in ["card,n\n 7,1\n8,2\n", "card,n\n 7,1\nn/a,2\n"] {
+        assert_eq!(records(check(text, fields("card", "")).unwrap())[0].key, Some("7".into()));
+    }
 }
 
 #[test]
@@ -90,9 +103,12 @@ fn absent_empty_and_the_text_null_stay_apart() {
 #[test]
 fn a_bad_file_is_refused_whole_with_its_cause() {
     let huge = format!("a,b\n1,2\n3,{}\n", "x".repeat(2 << 20));
-    let cases: [(&[u8], Form, &str); 13] = [
+    let cases: [(&[u8], Form, &str); 16] = [
         (b"a,b\n1,2\n3\n", fields("", ""), "line 3: it has 1 cells"),
         (b"a,b\n1,\"2\n3,4\n", fields("", ""), "line 2: a quote is opened"),
+        (b"a,b\n1,\"x\n2,y\n3,\"z\"\n", fields("", ""), "line 2: a quote is opened"),
+        (b"a,b\r\n1,2\r\n3\r\n", fields("", ""), "line 3: it has 1 cells"),
+        (b"a,b\n\n1,\"x\ny\"\n\n3\n", fields("", ""), "line 6: it has 1 cells"),
         (b"a,a\n1,2\n", fields("", ""), "two columns are named \"a\""),
         (b"a,b\n1,2\n", fields("c", ""), "no field \"c\": choose from [\"a\", \"b\"]"),
         (b"a,b\n1,01/02/2024\n", fields("", "b"), "line 2: b is \"01/02/2024\": expected an ISO 8601"),

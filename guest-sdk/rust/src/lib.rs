@@ -89,3 +89,7 @@ pub trait Function: DeserializeOwned + 'static {
     /// called more than once for a record, but takes effect exactly once.
     fn on_record(&self, input: Self::Input, state: &mut Self::State, cx: &mut Context<Self>) -> Result<()>;
 }
+
+#[cfg(doctest)]
+#[doc = include_str!("../../../README.md")]
+struct Readme;
