@@ -2,13 +2,15 @@
 
 use std::{
     env, fs,
-    io::Write,
+    io::{BufRead, BufReader, Write},
+    os::unix::fs::FileExt,
     path::{Path, PathBuf},
     process::{Child, Command, Output, Stdio},
     thread::sleep,
     time::{Duration, Instant},
 };
 
+use cauce_broker::Config;
 use cauce_client::{Client, Context};
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
@@ -40,7 +42,7 @@ impl Cluster {
     }
 
     pub fn signal(&self, broker: u32, signal: Signal) {
-        kill_process(Pid::from_raw(self.broker(broker)["pid"].as_i64().unwrap() as i32).unwrap(), signal).unwrap();
+        kill_process(Pid::from_raw(self.pid(broker)).unwrap(), signal).unwrap();
     }
 
     /// Kills them at once, and returns when they are dead.
@@ -50,9 +52,7 @@ impl Cluster {
     }
 
     pub fn await_exit(&self, broker: u32) {
-        eventually("the broker exits", || {
-            self.json("dev status --dir dev")["brokers"][broker as usize - 1]["pid"].is_null()
-        });
+        eventually("the broker exits", || find(&self.json("dev status --dir dev"), broker)["pid"].is_null());
     }
 
     /// One of the paths that `dev up` prints, such as `ca`.
@@ -66,7 +66,49 @@ impl Cluster {
     }
 
     fn broker(&self, broker: u32) -> &Value {
-        &self.info["brokers"][broker as usize - 1]
+        find(&self.info, broker)
+    }
+
+    pub fn pid(&self, broker: u32) -> i32 {
+        self.broker(broker)["pid"].as_i64().unwrap() as i32
+    }
+
+    pub fn data_dir(&self, broker: u32) -> &Path {
+        Path::new(self.of_broker(broker, "data_dir"))
+    }
+
+    /// Changes a broker's config, for its next start.
+    pub fn configure(&self, broker: u32, change: impl FnOnce(&mut Config)) {
+        let path = self.of_broker(broker, "config");
+        let mut config = Config::load(path.as_ref()).unwrap();
+        change(&mut config);
+        fs::write(path, toml::to_string(&config).unwrap()).unwrap();
+    }
+
+    /// The segments of a broker in which `text` appears.
+    pub fn segments_with(&self, broker: u32, text: &str) -> Vec<PathBuf> {
+        let list = |dir: PathBuf| fs::read_dir(dir).into_iter().flatten().flatten().map(|entry| entry.path());
+        let has_text = |path: &PathBuf| fs::read(path).is_ok_and(|bytes| position_of(text, &bytes).is_some());
+        list(self.data_dir(broker).join("logs")).flat_map(list).filter(has_text).collect()
+    }
+
+    /// Flips a bit of `text`, which is in exactly one of the broker's segments.
+    #[track_caller]
+    pub fn damage(&self, broker: u32, text: &str) {
+        let [segment] = &self.segments_with(broker, text)[..] else { panic!("{text} is not in one segment") };
+        let position = position_of(text, &fs::read(segment).unwrap()).unwrap();
+        let file = fs::File::options().write(true).open(segment).unwrap();
+        file.write_all_at(&[text.as_bytes()[0] ^ 1], position as u64).unwrap();
+    }
+
+    #[track_caller]
+    pub fn verify(&self) {
+        self.run("cluster verify --wait 120s");
+    }
+
+    /// One field of what `cluster status` says about a broker.
+    pub fn status_of(&self, broker: u32, field: &str) -> Value {
+        find(&self.json("cluster status"), broker)[field].clone()
     }
 
     /// `line` is split at spaces. It runs in the cluster's own folder, which is its home too.
@@ -85,6 +127,11 @@ impl Cluster {
 
     pub fn spawn(&self, line: &str) -> Child {
         self.command(line).spawn().unwrap()
+    }
+
+    /// Starts one broker alone, which `dev up` cannot.
+    pub fn foreground(&self, broker: u32) -> KillOnDrop {
+        KillOnDrop(self.spawn(&format!("broker --config {}", self.of_broker(broker, "config"))))
     }
 
     /// Returns its standard output.
@@ -197,6 +244,30 @@ impl Drop for Cluster {
             }
         }
     }
+}
+
+pub struct KillOnDrop(Child);
+
+impl KillOnDrop {
+    /// Waits until it does, or has logged a good deal else.
+    pub fn says(&mut self, text: &str) -> bool {
+        BufReader::new(self.0.stderr.as_mut().unwrap()).lines().take(10).any(|line| line.unwrap().contains(text))
+    }
+}
+
+impl Drop for KillOnDrop {
+    fn drop(&mut self) {
+        let _ended_already = self.0.kill().and_then(|()| self.0.wait());
+    }
+}
+
+/// Null if it is not listed.
+fn find(listing: &Value, broker: u32) -> &Value {
+    listing["brokers"].as_array().unwrap().iter().find(|listed| listed["id"] == broker).unwrap_or(&Value::Null)
+}
+
+fn position_of(text: &str, bytes: &[u8]) -> Option<usize> {
+    bytes.windows(text.len()).position(|window| window == text.as_bytes())
 }
 
 pub fn channel(address: &str, tls: ClientTlsConfig) -> Channel {

@@ -4,7 +4,7 @@ use std::{fs, net::TcpListener, os::unix::fs::PermissionsExt};
 
 use cauce_broker::Config;
 use cauce_proto::{
-    internal::{InspectRequest, peer_client::PeerClient},
+    internal::{ClusterRequest, Request, peer_client::PeerClient, request::Kind},
     v1::{ListTopicsRequest, topics_client::TopicsClient},
 };
 use rustix::process::{Pid, Signal, kill_process};
@@ -33,7 +33,8 @@ fn a_broker_that_cannot_start_says_why_and_harms_nothing() {
         ("1.0 GiB", "1 MiB", &["at least 256"]),
         ("id = 1", "id = 2", &["belongs to broker 1"]),
         ("tls/key.pem", "tls/none.pem", &["none.pem", "[tls]"]),
-        ("\"data\"", "\"elsewhere\"", &["missing or has been emptied"]),
+        ("\"data\"", "\"elsewhere\"", &["it is empty", "no other broker", "data_dir"]),
+        ("\"data\"", "\"unmounted/data\"", &["its disk is mounted"]),
     ] {
         fs::write(&config, original.replace(from, to)).unwrap();
         cluster.fails(&start, wanted);
@@ -42,7 +43,7 @@ fn a_broker_that_cannot_start_says_why_and_harms_nothing() {
 
     let identity = format!("{data_dir}/identity.toml");
     let original = fs::read_to_string(&identity).unwrap();
-    fs::write(&identity, original.replace("format = 1", "format = 2")).unwrap();
+    fs::write(&identity, original.replace("format = 1", "format = 2").replace("checksum", "digest")).unwrap();
     cluster.fails(&start, &["format version 2", "newer Cauce"]);
     fs::write(&identity, original).unwrap();
     cluster.up();
@@ -100,7 +101,7 @@ async fn each_listener_admits_only_its_own_kind_of_certificate() {
         cluster.run("topic list");
         let channel = channel(address, tls.clone());
         let public = TopicsClient::new(channel.clone()).list_topics(ListTopicsRequest {}).await;
-        let internal = PeerClient::new(channel).inspect(InspectRequest { group: 1 }).await;
+        let internal = PeerClient::new(channel).call(Request { kind: Some(Kind::Cluster(ClusterRequest {})) }).await;
         assert_eq!((public.is_ok(), internal.is_ok()), reaches, "{public:?} {internal:?}");
     }
     let plaintext = Endpoint::from_shared(format!("http://{grpc}")).unwrap().connect_lazy();

@@ -1,4 +1,4 @@
-//! Creates a cluster. Nothing else does: a broker never makes one out of an empty folder.
+//! Creates a cluster, and the files of its later brokers. A broker itself never makes a cluster out of an empty folder.
 
 use std::{
     fs::{self, File},
@@ -12,22 +12,23 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 use cauce_proto::internal::{BrokerRecord, ClusterRecord};
-use cauce_storage::{Entry, Op, OsDisk, Storage};
+use cauce_replication::{Membership, replica_id};
+use cauce_storage::{Disk, Entry, Op, OsDisk, Storage};
 use prost::Message;
 
 use crate::{
     Config,
-    catalog::{self, Catalog},
+    catalog::{self, METADATA_GROUP},
     clock::{Clock, SystemClock},
-    config::{Listen, Tls},
+    config::{Listen, Seed, Tls},
     folder::Folder,
-    node::membership,
     pki::{Authority, Credential},
+    placement,
+    platform::Tuning,
     store,
 };
 
-/// Each of the journal's two files. Every segment written to is synced once per this many bytes of small appends.
-const JOURNAL_BYTES: u64 = 16 << 20;
+const DATA_DIR: &str = "data";
 
 /// Where a broker listens, and is reached.
 #[derive(Clone, Copy, Debug)]
@@ -54,12 +55,25 @@ impl Layout {
         self.0.join("ca/broker-ca.pem")
     }
 
+    /// The brokers that have a config here, in order.
+    pub fn brokers(&self) -> Result<Vec<u32>> {
+        let names = fs::read_dir(&self.0)?.map(|entry| Ok(entry?.file_name())).collect::<Result<Vec<_>>>()?;
+        let ids = names.iter().filter_map(|name| name.to_str()?.strip_prefix("broker-")?.parse().ok());
+        let mut ids: Vec<_> = ids.filter(|&id| self.config(id).exists()).collect();
+        ids.sort_unstable();
+        Ok(ids)
+    }
+
     pub fn admin_cert(&self) -> PathBuf {
         self.0.join("admin/cert.pem")
     }
 
     pub fn admin_key(&self) -> PathBuf {
         self.0.join("admin/key.pem")
+    }
+
+    fn ca_file(&self, name: &str) -> PathBuf {
+        self.ca().with_file_name(format!("{name}.pem"))
     }
 }
 
@@ -76,65 +90,124 @@ pub fn create_cluster(layout: &Layout, brokers: &[Addresses]) -> Result<()> {
     Ok(File::open(layout.0.join(".."))?.sync_all()?)
 }
 
-fn write_cluster(layout: &Layout, brokers: &[Addresses]) -> Result<()> {
-    let now = SystemClock.now();
-    let record = |(id, addresses): (u32, &Addresses)| BrokerRecord {
-        id,
-        incarnation: fastrand::u64(..),
-        grpc_address: addresses.grpc.to_string(),
-        peer_address: addresses.peer.to_string(),
-        metadata_replica: id.into(),
-    };
-    let cluster = ClusterRecord {
-        id: format!("{:016x}", fastrand::u64(..)),
-        format_level: catalog::FORMAT_LEVEL,
-        id_next: catalog::METADATA_GROUP + 1,
-        brokers: (1..).zip(brokers).map(record).collect(),
-    };
+/// Writes the config and keys of brokers, with the cluster's authority.
+pub struct Outfitter<'a> {
+    layout: &'a Layout,
+    cluster_id: &'a str,
+    authority: Authority,
+    client_ca: String,
+}
 
-    let authority =
-        |role| Authority::generate(&format!("Cauce {} {role}", cluster.id), Duration::from_millis(now as u64));
-    let (broker_ca, client_ca) = (authority("brokers")?, authority("clients")?);
-    let ca = |name| layout.ca().with_file_name(name);
-    write_credential(&layout.ca(), &ca("broker-ca-key.pem"), &broker_ca.credential())?;
-    write_credential(&ca("client-ca.pem"), &ca("client-ca-key.pem"), &client_ca.credential())?;
-    write_credential(&layout.admin_cert(), &layout.admin_key(), &client_ca.issue_to_user("admin")?)?;
+impl<'a> Outfitter<'a> {
+    pub fn open(layout: &'a Layout, cluster_id: &'a str) -> Result<Self> {
+        let read = |name| {
+            let path = layout.ca_file(name);
+            fs::read_to_string(&path).with_context(|| format!("cannot read {}", path.display()))
+        };
+        let credential = Credential { cert: read("broker-ca")?, key: read("broker-ca-key")? };
+        let authority = Authority::load(&authority_name(cluster_id, "brokers"), credential, now())
+            .with_context(|| format!("{} does not hold the authority of cluster {cluster_id}", layout.0.display()))?;
+        Ok(Self { layout, cluster_id, authority, client_ca: read("client-ca")? })
+    }
 
-    for (broker, &Addresses { grpc, peer }) in cluster.brokers.iter().zip(brokers) {
-        let dir = layout.broker_dir(broker.id);
-        let [cert, key, broker_ca_file, client_ca_file] =
+    /// `members` are the ids and peer addresses of the cluster's brokers. If this broker has a folder already, that is
+    /// renamed and kept. The new one has no data, so the broker fills it from its peers.
+    pub fn outfit(&self, id: u32, Addresses { grpc, peer }: Addresses, members: &[(u32, String)]) -> Result<()> {
+        let dir = self.layout.broker_dir(id);
+        if dir.exists() {
+            fs::rename(&dir, dir.with_added_extension(format!("replaced-{}", now().as_millis())))?;
+        }
+        let [cert, key, broker_ca, client_ca] =
             ["cert", "key", "broker-ca", "client-ca"].map(|name| PathBuf::from(format!("tls/{name}.pem")));
         let mut hosts = vec![grpc.ip().to_string()];
         hosts.extend(grpc.ip().is_loopback().then(|| "localhost".to_owned()));
-        write_credential(&dir.join(&cert), &dir.join(&key), &broker_ca.issue_to_broker(broker.id, hosts)?)?;
-        write_file(&dir.join(&broker_ca_file), &broker_ca.credential().cert, 0o644)?;
-        write_file(&dir.join(&client_ca_file), &client_ca.credential().cert, 0o644)?;
+        write_credential(&dir.join(&cert), &dir.join(&key), &self.authority.issue_to_broker(id, hosts)?)?;
+        write_file(&dir.join(&broker_ca), &self.authority.credential.cert, 0o644)?;
+        write_file(&dir.join(&client_ca), &self.client_ca, 0o644)?;
 
+        let others = members.iter().filter(|(other, _)| *other != id);
         let config = Config {
-            cluster_id: cluster.id.clone(),
-            id: broker.id,
-            data_dir: "data".into(),
+            cluster_id: self.cluster_id.to_owned(),
+            id,
+            data_dir: DATA_DIR.into(),
             memory: Config::memory_default(),
+            disk_reserve: None,
+            transfer_rate: Config::transfer_rate_default(),
+            scrub_rate: Config::scrub_rate_default(),
             listen: Listen { grpc, peer },
-            tls: Tls { cert, key, broker_ca: broker_ca_file, client_ca: client_ca_file },
+            tls: Tls { cert, key, broker_ca, client_ca },
+            seeds: others.cloned().map(|(id, peer)| Seed { id, peer }).collect(),
         };
-        format_data(&dir.join(&config.data_dir), &cluster, broker, now)?;
-        write_file(&layout.config(broker.id), &toml::to_string(&config)?, 0o644)?;
+        write_file(&self.layout.config(id), &toml::to_string(&config)?, 0o644)?;
+        Ok(File::open(&self.layout.0)?.sync_all()?)
     }
-    Ok(File::open(&layout.0)?.sync_all()?)
 }
 
-/// Every broker begins with the same committed entries in its metadata log, which describe the cluster.
-fn format_data(dir: &Path, cluster: &ClusterRecord, broker: &BrokerRecord, now: i64) -> Result<()> {
-    fs::create_dir_all(dir)?;
-    Storage::format(&OsDisk, dir, JOURNAL_BYTES, fastrand::u32(..))?;
-    let membership = membership(&Catalog::metadata_placement(cluster)).encode_to_vec().into();
-    let entries: Vec<Entry> = store::genesis([catalog::put_cluster(cluster)].into(), now);
+fn write_cluster(layout: &Layout, brokers: &[Addresses]) -> Result<()> {
+    let cluster = first_record(format!("{:016x}", fastrand::u64(..)), brokers);
+    let authority = |role| Authority::generate(&authority_name(&cluster.id, role), now());
+    let (broker_ca, client_ca) = (authority("brokers")?, authority("clients")?);
+    write_credential(&layout.ca(), &layout.ca_file("broker-ca-key"), &broker_ca.credential)?;
+    write_credential(&layout.ca_file("client-ca"), &layout.ca_file("client-ca-key"), &client_ca.credential)?;
+    write_credential(&layout.admin_cert(), &layout.admin_key(), &client_ca.issue_to_user("admin")?)?;
+
+    let (outfitter, created) = (Outfitter::open(layout, &cluster.id)?, SystemClock.now());
+    let members: Vec<_> = cluster.brokers.iter().map(|broker| (broker.id, broker.peer_address.clone())).collect();
+    for (broker, &addresses) in cluster.brokers.iter().zip(brokers) {
+        outfitter.outfit(broker.id, addresses, &members)?;
+        let dir = layout.broker_dir(broker.id).join(DATA_DIR);
+        found_folder(Arc::new(OsDisk), &dir, &cluster, broker, Tuning::JOURNAL_BYTES, created)?;
+    }
+    Ok(())
+}
+
+pub(crate) fn first_record(id: String, brokers: &[Addresses]) -> ClusterRecord {
+    let record = |(id, addresses): (u32, &Addresses)| BrokerRecord {
+        id,
+        incarnation: fastrand::u64(1..),
+        grpc_address: addresses.grpc.to_string(),
+        peer_address: addresses.peer.to_string(),
+        ..BrokerRecord::default()
+    };
+    let brokers: Vec<_> = (1..).zip(brokers).map(record).collect();
+    ClusterRecord {
+        id,
+        format_level: catalog::FORMAT_LEVEL,
+        id_next: METADATA_GROUP + 1,
+        metadata: Some(placement::found(METADATA_GROUP, &brokers)),
+        revision: 1,
+        broker_id_next: brokers.len() as u32 + 1,
+        brokers,
+    }
+}
+
+/// Each of a cluster's first brokers begins with the same committed entries in its metadata log, which describe it.
+pub(crate) fn found_folder(
+    disk: Arc<dyn Disk>,
+    dir: &Path,
+    cluster: &ClusterRecord,
+    broker: &BrokerRecord,
+    journal_bytes: u64,
+    created: i64,
+) -> Result<()> {
+    let folder = Folder { disk: &*disk, dir, cluster_id: &cluster.id, broker: broker.id };
+    folder.format(journal_bytes)?;
+    let founders = Membership::new(cluster.brokers.iter().map(|founder| replica_id(0, founder.id)).collect());
+    let entries: Vec<Entry> = store::genesis([catalog::put_cluster(cluster)].into(), created);
     let (term, commit) = entries.last().map(|last| (last.term, last.index)).expect("genesis has entries");
-    let create = Op::Create { membership, segment_bytes: store::SEGMENT_BYTES };
+    let (replica, membership) = (replica_id(0, broker.id), founders.encode_to_vec().into());
+    let create = Op::Create { replica, membership, segment_bytes: Tuning::STORE_SEGMENT_BYTES };
     let ops = [create, Op::Vote { term, vote: 0 }, Op::Append(entries), Op::Commit(commit)];
-    Storage::open(Arc::new(OsDisk), dir)?.write(ops.map(|op| (catalog::METADATA_GROUP, op)))?;
-    Folder::claim(dir, &cluster.id, broker.id, broker.incarnation)
+    Storage::open(disk.clone(), dir)?.write(ops.map(|op| (METADATA_GROUP, op)))?;
+    folder.claim(broker.incarnation)
+}
+
+fn authority_name(cluster_id: &str, role: &str) -> String {
+    format!("Cauce {cluster_id} {role}")
+}
+
+fn now() -> Duration {
+    Duration::from_millis(SystemClock.now() as u64)
 }
 
 fn write_credential(cert: &Path, key: &Path, credential: &Credential) -> Result<()> {

@@ -1,6 +1,10 @@
 //! What every operation has to work with.
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{
+    collections::BTreeMap,
+    sync::{Arc, atomic::AtomicU64},
+    time::Duration,
+};
 
 use cauce_proto::{Error, Reason, Result};
 use cauce_record::limits::BATCH_DECOMPRESSED_BYTES_MAX;
@@ -13,12 +17,12 @@ use tokio::{
 };
 
 use crate::{
-    budget::Budget,
     catalog::{Catalog, METADATA_GROUP},
-    clock::Clock,
     modules::Modules,
-    node::NodeHandle,
-    peer::{Links, Peers},
+    node::{Directory, NodeHandle},
+    platform::Platform,
+    store::Database,
+    upkeep::Loans,
 };
 
 /// How long a call waits for a leader, or for room, before it fails.
@@ -27,13 +31,14 @@ pub const PATIENCE: Duration = Duration::from_secs(10);
 /// The core that all listeners share. Its operations are in `ops`.
 pub struct Broker {
     pub id: BrokerId,
+    /// Of its data folder.
+    pub incarnation: u64,
+    pub platform: Arc<Platform>,
     pub node: NodeHandle,
-    pub peers: Peers,
-    pub links: Arc<Links>,
     pub reader: Reader,
-    pub clock: Arc<dyn Clock>,
-    pub budget: Budget,
+    pub database: Arc<Database>,
     pub modules: Modules,
+    pub loans: Loans,
     pub produce_room: Room,
     pub fetch_room: Room,
     /// For batches while they are decompressed.
@@ -41,39 +46,45 @@ pub struct Broker {
     /// Commands take turns, since each would end the session of the one before.
     pub control: tokio::sync::Mutex<()>,
     /// Who last answered for each group that has no replica here.
-    pub leaders_seen: Mutex<HashMap<GroupId, BrokerId>>,
+    pub leaders_seen: Mutex<BTreeMap<GroupId, BrokerId>>,
+    /// How often damage has been repaired since the start.
+    pub repairs: AtomicU64,
 }
 
 impl Broker {
     pub fn new(
-        id: BrokerId,
+        platform: Arc<Platform>,
+        incarnation: u64,
         node: NodeHandle,
-        peers: Peers,
-        links: Arc<Links>,
         reader: Reader,
-        clock: Arc<dyn Clock>,
-        budget: Budget,
-    ) -> Arc<Self> {
-        Arc::new(Self {
-            id,
-            modules: Modules::new(&node, budget.guests),
+        database: Arc<Database>,
+    ) -> Self {
+        let budget = platform.tuning.budget;
+        Self {
+            id: platform.id,
+            incarnation,
+            modules: Modules::new(node.directory().clone(), platform.compiler.clone()),
+            platform,
             node,
-            peers,
-            links,
             reader,
-            clock,
-            budget,
+            database,
+            loans: Loans::default(),
             produce_room: Room::new(budget.produce),
             fetch_room: Room::new(budget.fetch),
             decoding_room: Room::new(budget.decoding),
             control: Default::default(),
             leaders_seen: Mutex::default(),
-        })
+            repairs: 0.into(),
+        }
+    }
+
+    pub fn directory(&self) -> &Arc<Directory> {
+        self.node.directory()
     }
 
     /// The catalog as far as this broker has applied it.
     pub fn catalog(&self) -> Arc<Catalog> {
-        self.node.directory().catalog()
+        self.directory().catalog()
     }
 
     /// The catalog with every change that was acknowledged before this call, by any broker.
@@ -129,6 +140,13 @@ impl Room {
 }
 
 /// Runs work that blocks, off the async workers.
-pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
-    tokio::task::spawn_blocking(work).await.unwrap_or_else(|_| Err(Error::unavailable("the broker is stopping")))
+pub async fn blocking<T: Send + 'static, E: From<Error> + Send + 'static>(
+    work: impl FnOnce() -> Result<T, E> + Send + 'static,
+) -> Result<T, E> {
+    #[cfg(test)]
+    use crate::sim::spawn_blocking;
+    #[cfg(not(test))]
+    use tokio::task::spawn_blocking;
+
+    spawn_blocking(work).await.unwrap_or_else(|_| Err(Error::unavailable("the broker is stopping").into()))
 }

@@ -20,6 +20,8 @@ pub struct Budget {
     pub decoding: usize,
     /// Outputs waiting for delivery.
     pub outboxes: usize,
+    /// The keys of the partition that is being compacted.
+    pub compaction: usize,
 }
 
 impl Budget {
@@ -39,6 +41,7 @@ impl Budget {
             fetch: thirty_seconds(1),
             decoding: thirty_seconds(2),
             outboxes: thirty_seconds(1),
+            compaction: thirty_seconds(1),
         }
     }
 }

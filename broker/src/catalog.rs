@@ -6,16 +6,19 @@ use anyhow::{bail, ensure};
 use bytes::Bytes;
 use cauce_proto::{
     Error, Reason, Result,
-    internal::{ClusterRecord, FunctionRecord, ModuleRef, Placement, Replica, TopicRecord},
+    internal::{BrokerRecord, ClusterRecord, FunctionRecord, ModuleRef, Placement, TopicRecord},
 };
-use cauce_replication::GroupId;
+use cauce_replication::{BrokerId, GroupId};
 use prost::Message;
 
-use crate::store::{Change, key};
+use crate::store::{Change, Store, key};
 
 pub const METADATA_GROUP: GroupId = 1;
 /// The newest formats that this release reads.
 pub const FORMAT_LEVEL: u32 = 1;
+
+/// Rewriting a segment takes room for a second copy of it.
+const COMPACTED_SEGMENT_BYTES_MAX: u64 = 64 << 20;
 
 /// The first byte of each key in the metadata Store.
 const CLUSTER: u8 = b'c';
@@ -25,7 +28,7 @@ const MODULE: u8 = b'm';
 const MODULE_CHUNK: u8 = b'w';
 
 /// The keys that a catalog is built from. Modules' bytes are not among them.
-pub const KEY_SPACES: [u8; 4] = [CLUSTER, TOPIC, FUNCTION, MODULE];
+const KEY_SPACES: [u8; 4] = [CLUSTER, TOPIC, FUNCTION, MODULE];
 
 #[derive(Clone, Debug, Default)]
 pub struct Catalog {
@@ -55,6 +58,14 @@ impl Role {
             Self::Task(function, number) => &function.tasks[*number],
         }
     }
+
+    pub fn segment_bytes(&self, of_a_store: u64) -> u64 {
+        match self {
+            Self::Partition(topic, _) if topic.compact => topic.segment_bytes.min(COMPACTED_SEGMENT_BYTES_MAX),
+            Self::Partition(topic, _) => topic.segment_bytes,
+            _ => of_a_store,
+        }
+    }
 }
 
 impl std::fmt::Display for Role {
@@ -68,6 +79,15 @@ impl std::fmt::Display for Role {
 }
 
 impl Catalog {
+    /// Blocks.
+    pub fn load(metadata: &Store) -> anyhow::Result<Self> {
+        let mut catalog = Self::default();
+        for space in KEY_SPACES {
+            catalog.apply(metadata.scan(space)?.into_iter().map(|(key, value)| (key, Some(value))))?;
+        }
+        Ok(catalog)
+    }
+
     pub fn apply(&mut self, changes: impl IntoIterator<Item = Change>) -> anyhow::Result<()> {
         for (key, value) in changes {
             let id = || anyhow::Ok(u64::from_be_bytes(key[1..].try_into()?));
@@ -120,21 +140,16 @@ impl Catalog {
         self.groups.values()
     }
 
-    /// Every broker has a replica of the metadata.
-    pub fn metadata_placement(cluster: &ClusterRecord) -> Placement {
-        let brokers = cluster.brokers.iter();
-        let replicas = brokers.map(|broker| Replica {
-            id: broker.metadata_replica,
-            broker: broker.id,
-            incarnation: broker.incarnation,
-        });
-        Placement { group: METADATA_GROUP, replicas: replicas.collect() }
+    pub fn broker(&self, id: BrokerId) -> Result<&BrokerRecord> {
+        self.cluster.brokers.iter().find(|broker| broker.id == id).ok_or_else(|| {
+            Error::new(Reason::NotFound, format_args!("the cluster has no broker {id}: see `cauce cluster status`"))
+        })
     }
 
     fn index(&mut self) {
         self.topic_ids = self.topics.values().map(|topic| (topic.name.clone(), topic.id)).collect();
         self.function_ids = self.functions.values().map(|function| (function.name.clone(), function.id)).collect();
-        let mut roles = vec![Role::Metadata(Self::metadata_placement(&self.cluster).into())];
+        let mut roles = vec![Role::Metadata(self.cluster.metadata.clone().unwrap_or_default().into())];
         for topic in self.topics.values() {
             roles.extend((0..topic.partitions.len()).map(|number| Role::Partition(topic.clone(), number)));
         }

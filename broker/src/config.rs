@@ -22,8 +22,27 @@ pub struct Config {
     /// The memory budget, RocksDB and guests included. Default: 1 GiB. It does not cover the kernel's page cache.
     #[serde(default = "Config::memory_default")]
     pub memory: ByteSize,
+    /// Producers are refused while less than this is free. Default: 1 GiB, or a tenth of a disk of under 10 GiB.
+    pub disk_reserve: Option<ByteSize>,
+    /// How much this broker copies from its peers each second, to fill new or damaged replicas. Default: 64 MiB.
+    #[serde(default = "Config::transfer_rate_default")]
+    pub transfer_rate: ByteSize,
+    /// How much it reads each second in search of damage. Default: 4 MiB, which covers 1 TiB in three days.
+    #[serde(default = "Config::scrub_rate_default")]
+    pub scrub_rate: ByteSize,
     pub listen: Listen,
     pub tls: Tls,
+    /// Whom to ask for the cluster's metadata while the data folder has none. One that is still a member is enough.
+    #[serde(default)]
+    pub seeds: Vec<Seed>,
+}
+
+#[derive(Clone, Debug, Deserialize, Serialize)]
+#[serde(deny_unknown_fields)]
+pub struct Seed {
+    pub id: u32,
+    /// Its peer listener, as `host:port`.
+    pub peer: String,
 }
 
 #[derive(Clone, Debug, Deserialize, Serialize)]
@@ -52,13 +71,15 @@ impl Config {
         let text = fs::read_to_string(path).with_context(|| format!("cannot read the config {}", path.display()))?;
         let mut config: Self =
             toml::from_str(&text).with_context(|| format!("correct the config {}", path.display()))?;
-        ensure!(
-            config.memory.as_u64() >= Budget::BYTES_MIN,
-            "memory in {} is {}: set it to at least {}",
-            path.display(),
-            config.memory,
-            ByteSize(Budget::BYTES_MIN)
-        );
+        for (key, size, least) in [
+            ("memory", Some(config.memory), ByteSize(Budget::BYTES_MIN)),
+            ("disk_reserve", config.disk_reserve, ByteSize::mib(1)),
+            ("transfer_rate", Some(config.transfer_rate), ByteSize::mib(1)),
+            ("scrub_rate", Some(config.scrub_rate), ByteSize::kib(64)),
+        ] {
+            let size = size.unwrap_or(least);
+            ensure!(size >= least, "{key} in {} is {size}: set it to at least {least}", path.display());
+        }
         let Tls { cert, key, broker_ca, client_ca } = &mut config.tls;
         for relative in [&mut config.data_dir, cert, key, broker_ca, client_ca] {
             *relative = path.with_file_name("").join(&relative);
@@ -68,5 +89,13 @@ impl Config {
 
     pub(crate) fn memory_default() -> ByteSize {
         ByteSize::gib(1)
+    }
+
+    pub(crate) fn transfer_rate_default() -> ByteSize {
+        ByteSize::mib(64)
+    }
+
+    pub(crate) fn scrub_rate_default() -> ByteSize {
+        ByteSize::mib(4)
     }
 }

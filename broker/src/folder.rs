@@ -1,21 +1,25 @@
-//! A broker's data folder: whose it is, and who may use it.
+//! A broker's data folder: whose it is, and what has been set aside in it. Every call blocks.
 
 use std::{
     fs::{self, File, TryLockError},
-    io::{ErrorKind, Write},
+    io::ErrorKind,
     path::Path,
 };
 
 use anyhow::{Context, Result, bail, ensure};
+use cauce_storage::{Access, Disk, Storage};
 use serde::{Deserialize, Serialize};
 
-use crate::Config;
-
 const IDENTITY: &str = "identity.toml";
+const IDENTITY_BYTES_MAX: usize = 4096;
 /// The version of the folder's layout.
 const FORMAT: u32 = 1;
 /// RocksDB's folder within it.
 pub const STORE_DIR: &str = "store";
+/// Says that RocksDB was found damaged while it was open.
+const STORE_CONDEMNED: &str = "store-condemned";
+/// Damaged files wait here until peers have made up for them, in case none can.
+const ASIDE_DIR: &str = "set-aside";
 
 #[derive(Deserialize, Serialize)]
 struct Identity {
@@ -24,60 +28,125 @@ struct Identity {
     broker: u32,
     /// In hexadecimal, since TOML's integers are signed.
     incarnation: String,
+    /// A later format keeps its meaning, or drops it.
+    checksum: u32,
 }
 
-/// A data folder that this process alone has open, until it is dropped.
-pub struct Folder {
-    /// Random, and different for a folder that takes this one's place. Replicas are bound to it.
-    pub incarnation: u64,
-    _lock: File,
+pub struct Folder<'a> {
+    pub disk: &'a dyn Disk,
+    pub dir: &'a Path,
+    pub cluster_id: &'a str,
+    pub broker: u32,
 }
 
-impl Folder {
-    /// Marks a folder as complete. Everything else in it must already be durable.
-    pub fn claim(dir: &Path, cluster_id: &str, broker: u32, incarnation: u64) -> Result<()> {
-        let (cluster_id, incarnation) = (cluster_id.to_owned(), format!("{incarnation:016x}"));
-        let mut file = File::create_new(dir.join(IDENTITY))?;
-        file.write_all(toml::to_string(&Identity { format: FORMAT, cluster_id, broker, incarnation })?.as_bytes())?;
-        file.sync_all()?;
-        Ok(File::open(dir)?.sync_all()?)
-    }
-
-    pub fn open(config: &Config) -> Result<Self> {
-        let (dir, path) = (config.data_dir.display(), config.data_dir.join(IDENTITY));
-        let lock = match File::open(&path) {
-            Err(error) if error.kind() == ErrorKind::NotFound => bail!(
-                "the data folder {dir} is missing or has been emptied. Broker {} cannot start without it, since it could \
-                 go back on its votes: check data_dir in its config, and that its disk is mounted",
-                config.id
-            ),
-            opened => opened.with_context(|| format!("cannot open {}", path.display()))?,
+impl Folder<'_> {
+    /// A random number that a folder which takes this one's place does not share. Replicas are bound to it.
+    /// `None` if the folder is empty, or the file that says whose it is has been damaged.
+    pub fn incarnation(&self) -> Result<Option<u64>> {
+        let (dir, path) = (self.dir.display(), self.dir.join(IDENTITY));
+        let bytes = match self.disk.open(&path, Access::Read).and_then(|file| file.read(0, IDENTITY_BYTES_MAX)) {
+            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
+            read => read.with_context(|| format!("cannot read {}", path.display()))?,
         };
-        match lock.try_lock() {
-            Err(TryLockError::WouldBlock) => {
-                bail!("the data folder {dir} is in use by another broker: stop that one, or correct data_dir")
-            }
-            locked => locked.with_context(|| format!("cannot lock {}", path.display()))?,
+        let table: toml::Table = toml::from_slice(&bytes).unwrap_or_default();
+        let format = table.get("format").and_then(toml::Value::as_integer).unwrap_or_default();
+        let identity = table.try_into::<Identity>().ok();
+        if identity.as_ref().is_some_and(|identity| identity.checksum != identity.sum()) {
+            return Ok(None);
         }
-
-        let damaged = || format!("{} is damaged", path.display());
-        let table: toml::Table = fs::read_to_string(&path).with_context(damaged)?.parse().with_context(damaged)?;
-        if let Some(format) =
-            table.get("format").and_then(toml::Value::as_integer).filter(|&found| found > FORMAT.into())
-        {
-            bail!(
-                "the data folder {dir} has format version {format}, which this release cannot read: run a newer Cauce"
-            );
-        }
-        let identity: Identity = table.try_into().with_context(damaged)?;
         ensure!(
-            (&identity.cluster_id, identity.broker) == (&config.cluster_id, config.id),
+            format <= FORMAT.into(),
+            "the data folder {dir} has format version {format}, which this release cannot read: run a newer Cauce"
+        );
+        let Some(identity) = identity else { return Ok(None) };
+        ensure!(
+            (identity.cluster_id.as_str(), identity.broker) == (self.cluster_id, self.broker),
             "the data folder {dir} belongs to broker {} of cluster {}, not to broker {} of cluster {}: correct data_dir",
             identity.broker,
             identity.cluster_id,
-            config.id,
-            config.cluster_id
+            self.broker,
+            self.cluster_id
         );
-        Ok(Self { incarnation: u64::from_str_radix(&identity.incarnation, 16).with_context(damaged)?, _lock: lock })
+        Ok(u64::from_str_radix(&identity.incarnation, 16).ok())
+    }
+
+    /// Sets aside what a broker has left in it, and makes an empty journal. [`claim`](Self::claim) must follow.
+    pub fn format(&self, journal_bytes: u64) -> Result<()> {
+        self.disk.create_dir(self.dir)?;
+        // The identity goes first, so that an interruption leaves a folder that is nobody's.
+        self.set_aside(&[IDENTITY])?;
+        self.set_aside(&[&Storage::NAMES[..], &[STORE_DIR, STORE_CONDEMNED]].concat())?;
+        Ok(Storage::format(self.disk, self.dir, journal_bytes, fastrand::u32(..))?)
+    }
+
+    /// Marks the folder as complete. Everything else in it must already be durable.
+    pub fn claim(&self, incarnation: u64) -> Result<()> {
+        let (cluster_id, incarnation) = (self.cluster_id.to_owned(), format!("{incarnation:016x}"));
+        let mut identity = Identity { format: FORMAT, cluster_id, broker: self.broker, incarnation, checksum: 0 };
+        identity.checksum = identity.sum();
+        self.write(IDENTITY, toml::to_string(&identity)?.as_bytes())?;
+        Ok(self.dir.parent().map_or(Ok(()), |parent| self.disk.sync_dir(parent))?)
+    }
+
+    /// Has the next start begin with an empty RocksDB.
+    pub fn condemn_store(&self) -> Result<()> {
+        self.write(STORE_CONDEMNED, &[])
+    }
+
+    /// Carries that out, if it is due.
+    pub fn clear_condemned_store(&self) -> Result<()> {
+        if self.has(STORE_CONDEMNED)? {
+            self.set_aside(&[STORE_DIR])?;
+            self.disk.remove(&self.dir.join(STORE_CONDEMNED))?;
+            self.disk.sync_dir(self.dir)?;
+        }
+        Ok(())
+    }
+
+    pub fn delete_set_aside(&self) -> Result<()> {
+        Ok(self.disk.remove(&self.dir.join(ASIDE_DIR))?)
+    }
+
+    fn has(&self, name: &str) -> Result<bool> {
+        Ok(self.disk.list(self.dir)?.iter().any(|found| found == name))
+    }
+
+    fn set_aside(&self, names: &[&str]) -> Result<()> {
+        let aside = self.dir.join(ASIDE_DIR).join(format!("{:08x}", fastrand::u32(..)));
+        for name in self.disk.list(self.dir)?.iter().filter(|found| names.contains(&found.as_str())) {
+            self.disk.create_dir(&aside)?;
+            self.disk.rename(&self.dir.join(name), &aside.join(name))?;
+        }
+        Ok(self.disk.sync_dir(self.dir)?)
+    }
+
+    fn write(&self, name: &str, bytes: &[u8]) -> Result<()> {
+        let file = self.disk.open(&self.dir.join(name), Access::Write)?;
+        file.write(0, &[bytes])?;
+        file.sync()?;
+        Ok(self.disk.sync_dir(self.dir)?)
+    }
+}
+
+impl Identity {
+    fn sum(&self) -> u32 {
+        let Self { format, cluster_id, broker, incarnation, .. } = self;
+        crc_fast::crc32_iscsi(format!("{format} {cluster_id} {broker} {incarnation}").as_bytes())
+    }
+}
+
+/// Keeps other processes out of a data folder until the result is dropped. It creates the folder, and not its parents.
+pub fn lock(dir: &Path) -> Result<File> {
+    let unusable =
+        || format!("cannot use the data folder {}: check data_dir, and that its disk is mounted", dir.display());
+    if !dir.exists() {
+        fs::create_dir(dir).with_context(unusable)?;
+    }
+    let lock = File::open(dir).with_context(unusable)?;
+    match lock.try_lock() {
+        Err(TryLockError::WouldBlock) => {
+            bail!("the data folder {} is in use by another broker: stop that one, or correct data_dir", dir.display())
+        }
+        locked => locked.with_context(unusable).map(|()| lock),
     }
 }

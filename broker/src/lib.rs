@@ -11,17 +11,27 @@ mod config;
 mod controller;
 mod folder;
 mod grpc;
+mod guest;
+mod health;
+mod kind;
 mod modules;
 mod node;
 mod ops;
 mod partition;
 mod peer;
 mod pki;
+mod placement;
+mod platform;
+mod reserve;
 mod route;
 mod server;
+#[cfg(test)]
+mod sim;
+mod startup;
 mod store;
 mod task;
 mod tls;
+mod upkeep;
 
 pub use config::Config;
-pub use server::run;
+pub use server::{Ended, run};

@@ -1,6 +1,6 @@
 //! The compiled modules of the functions on this broker.
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use aws_lc_rs::digest::{SHA256, digest};
 use bytes::Bytes;
@@ -8,41 +8,38 @@ use cauce_proto::{
     Error, Result,
     internal::{FunctionRecord, ModuleRef},
 };
-use cauce_runtime::{Deployment, Module, Runtime, Sandbox};
+use cauce_runtime::{Deployment, Output};
 use parking_lot::Mutex;
 use tokio::sync::{OnceCell, Semaphore};
 
 use crate::{
     broker::blocking,
     catalog::{self, Catalog, METADATA_GROUP},
-    node::NodeHandle,
-    store::Store,
+    guest::{Compiler, Guest, Program},
+    node::Directory,
 };
 
+pub type Module = Arc<dyn Program>;
+
 pub struct Modules {
-    runtime: Arc<Runtime>,
-    metadata: Arc<Store>,
+    compiler: Arc<dyn Compiler>,
+    directory: Arc<Directory>,
     /// By SHA-256.
-    compiled: Mutex<HashMap<Bytes, Arc<OnceCell<Module>>>>,
+    compiled: Mutex<BTreeMap<Bytes, Arc<OnceCell<Module>>>>,
     /// One compilation at a time leaves the other cores to records.
-    compiler: Arc<Semaphore>,
+    turn: Arc<Semaphore>,
 }
 
 impl Modules {
-    pub fn new(node: &NodeHandle, guest_bytes_max: usize) -> Self {
-        let metadata = node.directory().replica(METADATA_GROUP).and_then(|replica| replica.store);
-        Self {
-            runtime: Runtime::new(guest_bytes_max).into(),
-            metadata: metadata.expect("every broker has the metadata"),
-            compiled: Mutex::default(),
-            compiler: Semaphore::new(1).into(),
-        }
+    pub fn new(directory: Arc<Directory>, compiler: Arc<dyn Compiler>) -> Self {
+        Self { compiler, directory, compiled: Mutex::default(), turn: Semaphore::new(1).into() }
     }
 
     /// Compiles an uploaded module, and returns it with its hash.
     pub async fn admit(&self, wasm: Bytes) -> Result<(Module, Bytes)> {
         let upload = wasm.clone();
-        let sha256 = blocking(move || Ok(Bytes::copy_from_slice(digest(&SHA256, &upload).as_ref()))).await?;
+        let sha256 =
+            blocking(move || Ok::<_, Error>(Bytes::copy_from_slice(digest(&SHA256, &upload).as_ref()))).await?;
         let compiled = self.compile(&sha256, move || Ok(wasm)).await;
         if compiled.is_err() {
             self.compiled.lock().remove(&sha256);
@@ -52,8 +49,8 @@ impl Modules {
 
     /// Compiles a stored module, unless that has been done.
     pub async fn load(&self, function: &FunctionRecord) -> Result<Module> {
-        let (module, metadata) = (function.module.clone().unwrap_or_default(), self.metadata.clone());
-        self.compile(&module.sha256.clone(), move || read(&metadata, &module)).await
+        let (module, directory) = (function.module.clone().unwrap_or_default(), self.directory.clone());
+        self.compile(&module.sha256.clone(), move || read(&directory, &module)).await
     }
 
     /// Drops the code of modules that have been deleted.
@@ -64,10 +61,10 @@ impl Modules {
     async fn compile(&self, sha256: &Bytes, wasm: impl FnOnce() -> Result<Bytes> + Send + 'static) -> Result<Module> {
         let cell = self.compiled.lock().entry(sha256.clone()).or_default().clone();
         let compile = async || {
-            let (runtime, turn) = (self.runtime.clone(), self.compiler.clone().acquire_owned().await);
+            let (compiler, turn) = (self.compiler.clone(), self.turn.clone().acquire_owned().await);
             blocking(move || {
                 let _turn = turn;
-                runtime.compile(&wasm()?).map_err(Error::invalid)
+                compiler.compile(&wasm()?).map_err(Error::invalid)
             })
             .await
         };
@@ -75,17 +72,20 @@ impl Modules {
     }
 }
 
-pub fn sandbox(module: Module, function: &FunctionRecord) -> Sandbox {
+pub fn guest(module: &Module, function: &FunctionRecord, catalog: &Catalog) -> Box<dyn Guest> {
+    let needs_key = |topic| catalog.topics.get(&topic).is_some_and(|topic| topic.compact);
     let deployment = Deployment {
         settings: function.settings.clone().into_iter().collect(),
-        outputs: function.outputs.len(),
+        outputs: function.outputs.iter().map(|output| Output { needs_key: needs_key(output.topic) }).collect(),
         memory_bytes_max: function.memory_bytes_max as usize,
         record_time_max: Duration::from_millis(function.record_ms_max.into()),
     };
-    Sandbox::new(module, deployment)
+    module.guest(deployment)
 }
 
-fn read(metadata: &Store, module: &ModuleRef) -> Result<Bytes> {
+fn read(directory: &Directory, module: &ModuleRef) -> Result<Bytes> {
+    let metadata = directory.replica(METADATA_GROUP).and_then(|replica| replica.store);
+    let metadata = metadata.ok_or_else(|| Error::unavailable("this broker's metadata is being replaced"))?;
     let mut wasm = Vec::new();
     for key in catalog::module_chunk_keys(module) {
         let chunk = metadata.get(&key).map_err(Error::internal)?;

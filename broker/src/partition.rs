@@ -1,19 +1,20 @@
-//! What a partition knows beyond its entries: where it ends, and how far each writer has come.
+//! What a partition knows beyond its entries: where it starts and ends, and how far each writer has come.
 
 use std::collections::BTreeMap;
 
 use anyhow::bail;
-use bytes::Bytes;
 use cauce_proto::{
     Error, Reason, Result,
-    internal::{BatchTags, PartitionState, Writer, WriterState, WrittenBatch, writer::Id},
+    internal::{
+        BatchTags, Cleaning, CompactTags, Compaction, PartitionState, TrimTags, Writer, WriterState, WrittenBatch,
+        writer::Id,
+    },
 };
 use cauce_record::limits::BATCHES_REMEMBERED;
 use cauce_storage::Envelope;
 use prost::Message;
 
-/// The kind of an entry whose payload is a record batch.
-pub const KIND_BATCH: u8 = 1;
+use crate::kind;
 
 const MINUTE_MS: i64 = 60_000;
 /// How long a quiet producer is remembered.
@@ -26,9 +27,27 @@ const PRODUCERS_MAX: usize = 16_384;
 /// A replica keeps one as of its applied entries. A leader keeps a second that includes its proposals.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Partition {
-    /// The offset after the last record.
-    end: u64,
+    pub bounds: Bounds,
+    /// Neither retention nor compaction touches these.
     writers: BTreeMap<Id, WriterState>,
+}
+
+/// Which of a partition's records there are.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Bounds {
+    /// The records before this offset have expired; <= `end`. It may lie within a batch.
+    pub start: u64,
+    /// The offset after the last record.
+    pub end: u64,
+    pub compaction: Compaction,
+    pub cleaning: Cleaning,
+}
+
+impl Bounds {
+    /// Whether this replica has yet to carry out the last compaction.
+    pub fn is_dirty(&self) -> bool {
+        self.cleaning.index < self.compaction.index
+    }
 }
 
 #[derive(Debug, PartialEq)]
@@ -42,10 +61,6 @@ pub enum Admission {
 }
 
 impl Partition {
-    pub fn end(&self) -> u64 {
-        self.end
-    }
-
     /// Decides on a batch of `count` records.
     pub fn admit(&self, tags: &BatchTags, count: u32, now: i64) -> Result<Admission> {
         let Some(id) = writer_of(tags) else { return Ok(Admission::New) };
@@ -85,14 +100,31 @@ impl Partition {
 
     /// Takes in the next entry.
     pub fn apply(&mut self, index: u64, envelope: &Envelope) -> anyhow::Result<()> {
+        let Bounds { start, end, compaction, .. } = &mut self.bounds;
         match envelope.kind {
-            0 => return Ok(()),
-            KIND_BATCH if envelope.offset == self.end => self.end = envelope.offset_end(),
-            KIND_BATCH => {
-                bail!("entry {index} begins at offset {}, but the partition ends at {}", envelope.offset, self.end)
+            kind::NOTHING | kind::MARK | kind::MEMBERSHIP => {}
+            kind::BATCH if envelope.offset == *end => {
+                *end = envelope.offset_end();
+                self.note_writer(index, envelope)?;
+            }
+            kind::BATCH => bail!("entry {index} begins at offset {}, but the partition ends at {end}", envelope.offset),
+            kind::TRIM => *start = TrimTags::decode(&envelope.tags[..])?.start.clamp(*start, *end),
+            kind::COMPACT => {
+                let ordered = CompactTags::decode(&envelope.tags[..])?;
+                *compaction = Compaction {
+                    index,
+                    append_time: envelope.append_time,
+                    start: ordered.start.clamp(compaction.start, *start),
+                    end: ordered.end.clamp(compaction.end, *end),
+                    tombstones_before: ordered.tombstones_before.max(compaction.tombstones_before),
+                };
             }
             kind => bail!("entry {index} is of the unknown kind {kind}"),
         }
+        Ok(())
+    }
+
+    fn note_writer(&mut self, index: u64, envelope: &Envelope) -> anyhow::Result<()> {
         let tags = BatchTags::decode(&envelope.tags[..])?;
         let Some(id) = writer_of(&tags) else { return Ok(()) };
         if !self.writers.contains_key(id) {
@@ -109,18 +141,20 @@ impl Partition {
         Ok(())
     }
 
-    pub fn encode(&self) -> Bytes {
+    pub fn state(&self) -> PartitionState {
         let named = |(id, state): (&Id, &WriterState)| WriterState {
             writer: Some(Writer { id: Some(id.clone()) }),
             ..state.clone()
         };
-        PartitionState { end: self.end, writers: self.writers.iter().map(named).collect() }.encode_to_vec().into()
+        let (Bounds { start, end, compaction, cleaning }, writers) =
+            (self.bounds, self.writers.iter().map(named).collect());
+        PartitionState { start, end, writers, compaction: Some(compaction), cleaning: Some(cleaning) }
     }
 
-    pub fn decode(bytes: &[u8]) -> anyhow::Result<Self> {
-        let PartitionState { end, writers } = PartitionState::decode(bytes)?;
+    pub fn from_state(PartitionState { start, end, writers, compaction, cleaning }: PartitionState) -> Self {
+        let (compaction, cleaning) = (compaction.unwrap_or_default(), cleaning.unwrap_or_default());
         let writers = writers.into_iter().filter_map(|mut state| Some((state.writer.take()?.id?, state)));
-        Ok(Self { end, writers: writers.collect() })
+        Self { bounds: Bounds { start: start.min(end), end, compaction, cleaning }, writers: writers.collect() }
     }
 
     /// Uses the log's time and not the clock's, so that all replicas forget the same ones. Tasks are never forgotten.
@@ -147,8 +181,8 @@ mod tests {
     fn append(partition: &mut Partition, id: &Id, batches: u64, append_time: i64) {
         for sequence in (0..batches).map(|batch| batch * 10) {
             assert_eq!(partition.admit(&tags(id, sequence), 10, append_time), Ok(Admission::New));
-            let (offset, tags) = (partition.end, tags(id, sequence).encode_to_vec().into());
-            let envelope = Envelope { kind: KIND_BATCH, append_time, offset, offset_count: 10, time_max: 0, tags };
+            let (offset, tags) = (partition.bounds.end, tags(id, sequence).encode_to_vec().into());
+            let envelope = Envelope { kind: kind::BATCH, append_time, offset, offset_count: 10, time_max: 0, tags };
             partition.apply(offset / 10 + 1, &envelope).unwrap();
         }
     }
@@ -157,11 +191,26 @@ mod tests {
     fn a_producers_recent_repeats_get_their_offsets_and_all_else_is_refused() {
         let (mut partition, id) = (Partition::default(), Id::Producer("p".into()));
         append(&mut partition, &id, 20, 0);
-        let restarted = Partition::decode(&partition.encode()).unwrap();
+        let restarted = Partition::from_state(partition.state());
         assert_eq!(restarted, partition);
         assert_eq!(restarted.admit(&tags(&id, 120), 10, 0), Ok(Admission::Repeat { offset: 120, index: 13 }));
         for (sequence, count) in [(110, 10), (190, 11), (195, 5), (201, 1), (u64::MAX, 1)] {
             assert_eq!(restarted.admit(&tags(&id, sequence), count, 0).unwrap_err().reason(), Reason::OutOfSequence);
+        }
+    }
+
+    #[test]
+    fn a_repeat_is_recognised_after_its_records_have_expired_or_been_compacted() {
+        let (mut partition, id) = (Partition::default(), Id::Producer("p".into()));
+        append(&mut partition, &id, 5, 0);
+        let trim = TrimTags { start: u64::MAX }.encode_to_vec().into();
+        partition.apply(6, &Envelope { kind: kind::TRIM, tags: trim, ..Envelope::default() }).unwrap();
+        let compact = CompactTags { end: u64::MAX, ..Default::default() }.encode_to_vec().into();
+        partition.apply(7, &Envelope { kind: kind::COMPACT, tags: compact, ..Envelope::default() }).unwrap();
+        assert_eq!((partition.bounds.start, partition.bounds.compaction.end), (50, 50));
+        for batch in 0..5 {
+            let repeat = Admission::Repeat { offset: 10 * batch, index: batch + 1 };
+            assert_eq!(partition.admit(&tags(&id, 10 * batch), 10, 0), Ok(repeat));
         }
     }
 

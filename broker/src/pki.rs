@@ -3,9 +3,10 @@
 use std::time::Duration;
 
 use rcgen::{
-    BasicConstraints, CertificateParams, CertifiedIssuer, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa,
-    KeyPair, KeyUsagePurpose,
+    BasicConstraints, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair,
+    KeyUsagePurpose,
 };
+use rustls::pki_types::{CertificateDer, pem::PemObject};
 
 const DAY: Duration = Duration::from_secs(24 * 60 * 60);
 const AUTHORITY_DAYS: u32 = 3650;
@@ -23,21 +24,26 @@ pub struct Credential {
 }
 
 pub struct Authority {
-    issuer: CertifiedIssuer<'static, KeyPair>,
+    pub credential: Credential,
+    issuer: Issuer<'static, KeyPair>,
     /// Since 1970.
     now: Duration,
 }
 
 impl Authority {
     pub fn generate(name: &str, now: Duration) -> Result<Self, rcgen::Error> {
-        let mut params = params(name, Vec::new(), now, AUTHORITY_DAYS)?;
-        params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
-        params.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign];
-        Ok(Self { issuer: CertifiedIssuer::self_signed(params, KeyPair::generate()?)?, now })
+        let (params, key) = (authority_params(name, now)?, KeyPair::generate()?);
+        let credential = Credential { cert: params.self_signed(&key)?.pem(), key: key.serialize_pem() };
+        Ok(Self { credential, issuer: Issuer::new(params, key), now })
     }
 
-    pub fn credential(&self) -> Credential {
-        Credential { cert: self.issuer.pem(), key: self.issuer.key().serialize_pem() }
+    /// Opens one that was generated under this name.
+    pub fn load(name: &str, credential: Credential, now: Duration) -> anyhow::Result<Self> {
+        let (cert, key) =
+            (CertificateDer::from_pem_slice(credential.cert.as_bytes())?, KeyPair::from_pem(&credential.key)?);
+        let has = |part: &[u8]| cert.windows(part.len()).any(|window| window == part);
+        anyhow::ensure!(has(name.as_bytes()) && has(key.public_key_raw()), "its certificate has another name or key");
+        Ok(Self { credential, issuer: Issuer::new(authority_params(name, now)?, key), now })
     }
 
     /// A broker serves clients and peers with it, and shows it when it calls a peer.
@@ -67,6 +73,13 @@ impl Authority {
         let key = KeyPair::generate()?;
         Ok(Credential { cert: params.signed_by(&key, &self.issuer)?.pem(), key: key.serialize_pem() })
     }
+}
+
+fn authority_params(name: &str, now: Duration) -> Result<CertificateParams, rcgen::Error> {
+    let mut params = params(name, Vec::new(), now, AUTHORITY_DAYS)?;
+    params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
+    params.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign];
+    Ok(params)
 }
 
 fn params(name: &str, hosts: Vec<String>, now: Duration, days: u32) -> Result<CertificateParams, rcgen::Error> {

@@ -1,12 +1,16 @@
 //! Takes a call to a broker that can answer for its group, and tries again through elections.
 
-use std::time::Duration;
+use std::{collections::BTreeSet, time::Duration};
 
 use cauce_proto::{Error, Reason, Result};
 use cauce_replication::{BrokerId, GroupId};
 use tokio::time::{Instant, sleep, timeout};
 
-use crate::broker::{Broker, PATIENCE};
+use crate::{
+    broker::{Broker, PATIENCE},
+    catalog::Role,
+    placement,
+};
 
 const BACKOFF_MIN: Duration = Duration::from_millis(2);
 const BACKOFF_MAX: Duration = Duration::from_millis(100);
@@ -36,12 +40,12 @@ impl Broker {
         loop {
             let role = self.catalog().role(group).cloned();
             let role = role.ok_or_else(|| Error::new(Reason::NotFound, "the topic or function has been deleted"))?;
-            let replicas = &role.placement().replicas;
-            let local = self.node.directory().leadership(group).is_some();
+            let brokers: Vec<_> = placement::all(role.placement()).map(|replica| replica.broker).collect();
+            let local = self.directory().sound_replica(group).is_ok();
             let first_choice = if call == Call::Read && local { Some(self.id) } else { self.leader_of(group) };
             let target = hint.take().or(first_choice.filter(|&choice| Some(choice) != failed)).unwrap_or_else(|| {
                 turn += 1;
-                replicas[(turn - 1) % replicas.len()].broker
+                brokers[(turn - 1) % brokers.len()]
             });
 
             let late = || Error::new(Reason::OutcomeUnknown, format_args!("broker {target} did not answer"));
@@ -73,9 +77,19 @@ impl Broker {
         }
     }
 
+    /// The other brokers that may have a replica: the leader first, and those that are down last.
+    pub fn peers_of(&self, role: &Role) -> Vec<BrokerId> {
+        let brokers: BTreeSet<_> = placement::all(role.placement()).map(|replica| replica.broker).collect();
+        let (mut peers, leader) = (Vec::from_iter(brokers), self.leader_of(role.placement().group));
+        peers.retain(|&peer| peer != self.id);
+        fastrand::shuffle(&mut peers);
+        peers.sort_by_cached_key(|&peer| (!self.platform.network.is_open(peer), Some(peer) != leader));
+        peers
+    }
+
     /// Who leads the group, as far as this broker knows.
     pub fn leader_of(&self, group: GroupId) -> Option<BrokerId> {
-        match self.node.directory().leadership(group) {
+        match self.directory().leadership(group) {
             Some(leadership) => leadership.leader,
             None => self.leaders_seen.lock().get(&group).copied(),
         }

@@ -23,7 +23,7 @@ impl Target {
 
     /// Waits out an outage that is under way.
     pub async fn connect_within(&self, patience: Duration) -> Result<Client> {
-        let (context, began, mut told) = (Context::load(self.path()?)?, Instant::now(), false);
+        let (context, began, mut told) = (self.load()?, Instant::now(), false);
         loop {
             match Client::connect(&context).await {
                 Err(error) if error.is_retryable() && began.elapsed() < patience => {
@@ -38,6 +38,10 @@ impl Target {
                 connected => return Ok(connected?),
             }
         }
+    }
+
+    pub fn load(&self) -> Result<Context> {
+        Ok(Context::load(self.path()?)?)
     }
 
     /// The one asked for, else the current one, else the development cluster in its default folder.

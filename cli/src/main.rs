@@ -13,7 +13,7 @@ use std::{io, process::ExitCode};
 
 use anyhow::Result;
 use clap::{Parser, Subcommand};
-use commands::{bench, broker, consume, context, function, group, produce, topic};
+use commands::{bench, broker, cluster, consume, context, function, group, produce, topic};
 use contexts::Target;
 use output::Output;
 
@@ -43,7 +43,7 @@ enum Command {
     /// Run a cluster on this machine, for development
     #[command(subcommand)]
     Dev(commands::dev::Command),
-    /// Create, list, describe and delete topics
+    /// Create, list, describe, alter and delete topics
     #[command(subcommand)]
     Topic(topic::Command),
     /// Write records from a file or standard input to a topic
@@ -61,13 +61,17 @@ enum Command {
     Context(context::Command),
     /// Measure throughput and latency on a scratch topic
     Bench(bench::Args),
-    /// Run one broker in the foreground
+    /// Check the cluster as a whole
+    #[command(subcommand)]
+    Cluster(cluster::Command),
+    /// Run one broker in the foreground, or add, drain, remove or replace one
     Broker(broker::Args),
 }
 
 fn main() -> ExitCode {
     let cli = Cli::parse();
-    let level = if matches!(cli.command, Command::Broker(_)) { tracing::Level::INFO } else { tracing::Level::WARN };
+    let serves = matches!(cli.command, Command::Broker(broker::Args { config: Some(_), .. }));
+    let level = if serves { tracing::Level::INFO } else { tracing::Level::WARN };
     let ansi = io::IsTerminal::is_terminal(&io::stderr());
     tracing_subscriber::fmt()
         .with_writer(io::stderr)
@@ -82,14 +86,9 @@ fn main() -> ExitCode {
         runtime.shutdown_background();
         result
     });
-    match result {
-        Ok(()) => ExitCode::SUCCESS,
-        Err(error) if error.is::<output::Closed>() => ExitCode::SUCCESS,
-        Err(error) => {
-            output::note(format_args!("error: {error:#}"));
-            ExitCode::FAILURE
-        }
-    }
+    let failure = result.err().filter(|error| !error.is::<output::Closed>());
+    let code = failure.inspect(|error| output::note(format_args!("error: {error:#}"))).is_some().into();
+    if serves { commands::serve::exit(code) } else { ExitCode::from(code) }
 }
 
 async fn run(Cli { context, json, command, .. }: Cli) -> Result<()> {
@@ -103,6 +102,7 @@ async fn run(Cli { context, json, command, .. }: Cli) -> Result<()> {
         Command::Group(command) => group::run(command, &target, out).await,
         Command::Context(command) => context::run(command, out),
         Command::Bench(args) => bench::run(args, &target.connect().await?, out).await,
-        Command::Broker(args) => broker::run(args).await,
+        Command::Cluster(command) => cluster::run(command, &target.connect().await?, out).await,
+        Command::Broker(args) => broker::run(args, &target, out).await,
     }
 }

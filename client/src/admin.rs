@@ -1,6 +1,6 @@
-//! Managing topics and functions.
+//! Managing the cluster, its topics and its functions.
 
-use std::time::Duration;
+use std::{net::SocketAddr, time::Duration};
 
 use bytes::Bytes;
 use tokio::time::Instant;
@@ -19,34 +19,72 @@ use crate::{
 #[derive(Clone, Debug)]
 pub struct NewTopic(CreateTopicRequest);
 
+/// Changes to a topic. What is not set stays as it is.
+#[derive(Clone, Debug)]
+pub struct TopicChange(AlterTopicRequest);
+
 impl NewTopic {
     pub fn new(name: impl Into<String>) -> Self {
-        Self(CreateTopicRequest { name: name.into(), ..Default::default() })
+        Self(CreateTopicRequest { name: name.into(), settings: None })
+    }
+}
+
+impl TopicChange {
+    pub fn new(name: impl Into<String>) -> Self {
+        Self(AlterTopicRequest { name: name.into(), settings: None, move_keys: false })
     }
 
-    /// Default: 3.
-    pub fn partitions(mut self, count: impl Into<Option<u32>>) -> Self {
-        self.0.partitions = count.into();
+    /// Allows more partitions, although most keys then move to another one.
+    pub fn move_keys(mut self, allowed: bool) -> Self {
+        self.0.move_keys = allowed;
         self
     }
+}
 
+/// Gives both a method for each of [`TopicSettings`].
+macro_rules! topic_settings {
+    ($($(#[$doc:meta])* $name:ident: $kind:ty;)*) => {
+        topic_settings!(NewTopic { $($(#[$doc])* $name: $kind;)* });
+        topic_settings!(TopicChange { $($(#[$doc])* $name: $kind;)* });
+    };
+    ($builder:ident { $($(#[$doc:meta])* $name:ident: $kind:ty;)* }) => {
+        impl $builder {
+            /// Replaces all that has been set.
+            pub fn settings(mut self, settings: TopicSettings) -> Self {
+                self.0.settings = Some(settings);
+                self
+            }
+
+            $($(#[$doc])*
+            pub fn $name(mut self, value: impl Into<Option<$kind>>) -> Self {
+                self.0.settings.get_or_insert_default().$name = value.into();
+                self
+            })*
+        }
+    };
+}
+
+topic_settings! {
+    /// Never fewer than before. Default: 3.
+    partitions: u32;
     /// Default: 3, or every broker of a smaller cluster.
-    pub fn replicas(mut self, count: impl Into<Option<u32>>) -> Self {
-        self.0.replicas = count.into();
-        self
-    }
-
-    /// -1 keeps records for ever. Default: 7 days.
-    pub fn retention_ms(mut self, milliseconds: impl Into<Option<i64>>) -> Self {
-        self.0.retention_ms = milliseconds.into();
-        self
-    }
-
+    replicas: u32;
+    /// -1 keeps records for ever. Default: 7 days, or for ever in a compacted topic.
+    retention_ms: i64;
+    /// For the whole topic, counting one replica. Default: -1, for no limit.
+    retention_bytes: i64;
     /// Default: 1 GiB.
-    pub fn segment_bytes(mut self, bytes: impl Into<Option<u64>>) -> Self {
-        self.0.segment_bytes = bytes.into();
-        self
-    }
+    segment_bytes: u64;
+    /// Keeps only the latest record of each key. Default: false.
+    compact: bool;
+    /// How long compaction leaves a new record alone. Default: 10 seconds.
+    compaction_lag_ms: i64;
+    /// How long compaction keeps a record without a value. Default: 1 day.
+    tombstone_retention_ms: i64;
+    /// How far ahead of the broker's clock a timestamp may be, or -1 for any distance. Default: 1 hour.
+    future_ms_max: i64;
+    /// Drops the oldest records to make room when a disk runs low. Default: false.
+    drop_when_full: bool;
 }
 
 /// A function to create or upgrade. An upgrade keeps what is not set.
@@ -120,8 +158,51 @@ impl Client {
         call!(self, Always, ClusterClient.describe_cluster(DescribeClusterRequest {}))
     }
 
+    pub async fn cluster_status(&self) -> Result<ClusterStatus> {
+        call!(self, Always, ClusterClient.get_cluster_status(GetClusterStatusRequest {}))
+    }
+
+    /// `wait` is for repairs and moves that are under way. Problems are in the response, and are no error.
+    pub async fn verify_cluster(&self, wait: Duration) -> Result<VerifyClusterResponse> {
+        let wait_ms = wait.as_millis().clamp(1, u64::MAX.into()) as u64;
+        call!(self, Always, ClusterClient.verify_cluster(VerifyClusterRequest { wait_ms }))
+    }
+
+    pub async fn add_broker(&self, address: SocketAddr, peer_address: SocketAddr) -> Result<Broker> {
+        let request = AddBrokerRequest { address: address.to_string(), peer_address: peer_address.to_string() };
+        Ok(call!(self, Always, ClusterClient.add_broker(request))?.broker.unwrap_or_default())
+    }
+
+    pub async fn drain_broker(&self, id: u32) -> Result<()> {
+        call!(self, Always, ClusterClient.drain_broker(DrainBrokerRequest { id, cancel: false })).map(drop)
+    }
+
+    pub async fn cancel_drain(&self, id: u32) -> Result<()> {
+        call!(self, Always, ClusterClient.drain_broker(DrainBrokerRequest { id, cancel: true })).map(drop)
+    }
+
+    pub async fn remove_broker(&self, id: u32) -> Result<()> {
+        call!(self, IfUnchanged, ClusterClient.remove_broker(RemoveBrokerRequest { id })).map(drop)
+    }
+
+    /// An address that is not given stays as it is.
+    pub async fn replace_broker(
+        &self,
+        id: u32,
+        address: Option<SocketAddr>,
+        peer_address: Option<SocketAddr>,
+    ) -> Result<Broker> {
+        let [address, peer_address] = [address, peer_address].map(|given| given.as_ref().map(SocketAddr::to_string));
+        let request = ReplaceBrokerRequest { id, address, peer_address };
+        Ok(call!(self, Always, ClusterClient.replace_broker(request))?.broker.unwrap_or_default())
+    }
+
     pub async fn create_topic(&self, topic: NewTopic) -> Result<CreateTopicResponse> {
         call!(self, IfUnchanged, TopicsClient.create_topic(topic.0))
+    }
+
+    pub async fn alter_topic(&self, change: TopicChange) -> Result<AlterTopicResponse> {
+        call!(self, Always, TopicsClient.alter_topic(change.0))
     }
 
     pub async fn list_topics(&self) -> Result<Vec<Topic>> {

@@ -9,28 +9,37 @@ use std::{
     time::Duration,
 };
 
-use futures_util::{StreamExt, stream::FuturesUnordered};
-use tokio::{task::spawn_blocking, time::Instant};
+use futures_util::{StreamExt, future::select_ok, stream::FuturesUnordered};
+use parking_lot::{Mutex, RwLock};
+use tokio::{
+    task::spawn_blocking,
+    time::{Instant, timeout},
+};
 use tonic::{Response, Status, transport::Channel};
 
 use crate::{
     Context, Error, Reason, Result,
     backoff::Backoff,
     tls::Credentials,
-    v1::{DescribeClusterRequest, DescribeClusterResponse, Partition, cluster_client::ClusterClient},
+    v1::{Broker, DescribeClusterRequest, DescribeClusterResponse, Partition, cluster_client::ClusterClient},
 };
 
 /// How long administrative calls go on trying through a failover.
 pub(crate) const PATIENCE: Duration = Duration::from_secs(15);
+/// How often failures may make the client ask which brokers there are.
+const REFRESH_INTERVAL: Duration = Duration::from_secs(1);
 
 /// A handle to a cluster. Clones share its connections.
 #[derive(Clone)]
 pub struct Client(Arc<Connections>);
 
 struct Connections {
-    channels: BTreeMap<u32, Channel>,
+    credentials: Credentials,
+    /// By id, each with the address that the cluster gives for it. Never empty.
+    brokers: RwLock<BTreeMap<u32, (String, Channel)>>,
     /// The broker that administrative calls go to first.
     current: AtomicU32,
+    refreshed_at: Mutex<Instant>,
 }
 
 /// Which failures of a call are tried again.
@@ -60,10 +69,13 @@ impl Client {
                     continue;
                 }
             };
-            let channels = cluster.brokers.iter().map(|broker| Ok((broker.id, credentials.channel(&broker.address)?)));
-            let mut channels = channels.collect::<Result<BTreeMap<_, _>>>()?;
-            channels.insert(cluster.broker, channel);
-            return Ok(Self(Arc::new(Connections { channels, current: cluster.broker.into() })));
+            drop(greetings);
+            // The address that worked may not be the one that the broker gives, so its connection is kept.
+            let given = cluster.brokers.iter().find(|broker| broker.id == cluster.broker).cloned().unwrap_or_default();
+            let brokers = BTreeMap::from([(cluster.broker, (given.address, channel))]).into();
+            let (current, refreshed_at) = (cluster.broker.into(), Instant::now().into());
+            let client = Self(Arc::new(Connections { credentials, brokers, current, refreshed_at }));
+            return client.learn(cluster).map(|()| client);
         }
         if failures.is_empty() {
             return Err(Error::invalid("the context names no broker: add one as host:port"));
@@ -79,8 +91,17 @@ impl Client {
 
     /// Any broker will do if this one is unknown: it will name one that is not.
     pub(crate) fn channel(&self, broker: u32) -> Channel {
-        let channels = &self.0.channels;
-        channels.get(&broker).unwrap_or_else(|| &channels[&self.0.current.load(Ordering::Relaxed)]).clone()
+        let brokers = self.0.brokers.read();
+        let known = brokers.get(&broker).or_else(|| brokers.get(&self.0.current.load(Ordering::Relaxed)));
+        known.or(brokers.values().next()).expect("one broker is always known").1.clone()
+    }
+
+    /// Notes that the broker believed to lead `partition` has failed a call, and picks the next to try.
+    pub(crate) fn reroute(&self, partition: &mut Partition, error: &Error) {
+        partition.leader = error.leader().unwrap_or_else(|| self.after(partition.leader));
+        if !error.leader().is_some_and(|leader| self.0.brokers.read().contains_key(&leader)) {
+            self.refresh();
+        }
     }
 
     /// Makes a call that any broker can answer, moving on to the next when one fails.
@@ -96,8 +117,8 @@ impl Client {
                 Err(status) => Error::from(status),
             };
             if error.is_transient() {
-                let brokers = self.0.channels.keys().copied();
-                self.0.current.store(after(broker, brokers), Ordering::Relaxed);
+                self.0.current.store(self.after(broker), Ordering::Relaxed);
+                self.refresh();
             }
             let again = if retry == Retry::Always { error.is_transient() } else { error.is_retryable() };
             if !again || began.elapsed() >= patience {
@@ -112,6 +133,43 @@ impl Client {
             backoff.pause().await;
         }
     }
+
+    fn after(&self, broker: u32) -> u32 {
+        let brokers = self.0.brokers.read();
+        brokers.keys().copied().find(|&other| other > broker).or(brokers.keys().copied().next()).unwrap_or(broker)
+    }
+
+    /// Asks, in the background, whether brokers have come, gone or moved.
+    fn refresh(&self) {
+        let mut refreshed_at = self.0.refreshed_at.lock();
+        if refreshed_at.elapsed() < REFRESH_INTERVAL {
+            return;
+        }
+        *refreshed_at = Instant::now();
+        let ask = |(_, channel): &(String, Channel)| {
+            let mut stub = ClusterClient::new(channel.clone());
+            Box::pin(async move {
+                // One that knows no controller may be far behind.
+                let cluster = stub.describe_cluster(DescribeClusterRequest {}).await.map_err(drop)?.into_inner();
+                if cluster.controller == 0 { Err(()) } else { Ok(cluster) }
+            })
+        };
+        let (client, first) = (self.clone(), select_ok(self.0.brokers.read().values().map(ask)));
+        tokio::spawn(timeout(PATIENCE, async move { first.await.map(|(cluster, _)| client.learn(cluster)) }));
+    }
+
+    fn learn(&self, cluster: DescribeClusterResponse) -> Result<()> {
+        let (mut known, mut brokers) = (self.0.brokers.write(), BTreeMap::new());
+        for Broker { id, address, .. } in cluster.brokers {
+            let kept = known.get(&id).filter(|(given, _)| *given == address).map(|(_, channel)| channel.clone());
+            let channel = kept.map_or_else(|| self.0.credentials.channel(&address), Ok)?;
+            brokers.insert(id, (address, channel));
+        }
+        if !brokers.is_empty() {
+            *known = brokers;
+        }
+        Ok(())
+    }
 }
 
 async fn greet(credentials: &Credentials, address: &str) -> Result<(Channel, DescribeClusterResponse)> {
@@ -123,13 +181,4 @@ async fn greet(credentials: &Credentials, address: &str) -> Result<(Channel, Des
             Err(credentials.diagnose(address).await.unwrap_or(unreachable))
         }
     }
-}
-
-/// Notes that the broker believed to lead `partition` has failed a call, and picks the next to try.
-pub(crate) fn reroute(partition: &mut Partition, error: &Error) {
-    partition.leader = error.leader().unwrap_or_else(|| after(partition.leader, partition.replicas.iter().copied()));
-}
-
-fn after(broker: u32, mut brokers: impl Iterator<Item = u32> + Clone) -> u32 {
-    brokers.clone().skip_while(|&other| other != broker).nth(1).or(brokers.next()).unwrap_or(broker)
 }

@@ -17,7 +17,7 @@ use crate::{
     Client, Error, Record, Result,
     admin::no_partition,
     backoff::Backoff,
-    client::{PATIENCE, reroute},
+    client::PATIENCE,
     v1::{Edge, FetchRequest, FetchResponse, Partition, Topic, fetch_request::From, log_client::LogClient},
 };
 
@@ -59,6 +59,7 @@ pub struct Consumer {
     ends: Option<Vec<u64>>,
     fetches: JoinSet<(Partition, Result<FetchResponse>)>,
     unread: Option<Unread>,
+    expired_unread: u64,
 }
 
 struct Cursor {
@@ -73,6 +74,8 @@ struct Unread {
     partition: u32,
     records: Option<Records>,
     batches: VecDeque<Bytes>,
+    /// Compaction may have put this beyond the last record.
+    next_offset: u64,
 }
 
 impl Client {
@@ -86,6 +89,7 @@ impl Client {
             ends: None,
             fetches: JoinSet::new(),
             unread: None,
+            expired_unread: 0,
         })
     }
 }
@@ -120,6 +124,11 @@ impl Consumer {
         self.cursors.get(&partition).map(|cursor| cursor.offset)
     }
 
+    /// How many records have expired before it came to them, and so were skipped. A seek to such an offset fails instead.
+    pub fn expired_unread(&self) -> u64 {
+        self.expired_unread
+    }
+
     /// Waits for the next record. `None` if no partition is being read, or all have reached their stops.
     /// It is safe to interrupt, and to call again after an error.
     pub async fn next(&mut self) -> Result<Option<Received>> {
@@ -142,8 +151,10 @@ impl Consumer {
             self.routes[partition as usize] = route;
             let cursor = self.cursors.get_mut(&partition).expect("only partitions that are read are fetched");
             if cursor.fetch.take_if(|fetch| fetch.id() == id).is_some() {
-                let FetchResponse { batches, next_offset, .. } = response?;
-                self.unread = Some(Unread { partition, records: None, batches: batches.into() });
+                let FetchResponse { batches, offset, next_offset, .. } = response?;
+                self.expired_unread += offset.saturating_sub(cursor.offset);
+                cursor.offset = cursor.offset.max(offset);
+                self.unread = Some(Unread { partition, records: None, batches: batches.into(), next_offset });
                 // The next response travels while the caller works through this one.
                 if self.wants(partition, next_offset) {
                     self.fetch(partition, next_offset);
@@ -163,7 +174,10 @@ impl Consumer {
                     self.cursors.entry(partition).and_modify(|cursor| cursor.offset = offset + 1);
                     return Ok(Some(Received { partition, offset, record }));
                 }
-                Ok(None) => self.unread = None,
+                Ok(None) => {
+                    let next_offset = self.unread.take().map_or(position, |read| read.next_offset);
+                    self.cursors.entry(partition).and_modify(|cursor| cursor.offset = position.max(next_offset));
+                }
                 // The fetch under way is for what follows this response, and must not be taken for what follows here.
                 Ok(Some((offset, _))) => self.place(partition, offset),
                 Err(error) => {
@@ -188,8 +202,12 @@ impl Consumer {
 
     fn fetch(&mut self, partition: u32, offset: u64) {
         let bytes_max = (BUFFER_BYTES / self.cursors.len()).min(FETCH_BYTES_MAX) as u32;
-        let request =
-            FetchRequest { bytes_max, wait_ms: FETCH_WAIT_MS, ..self.request(partition, From::Offset(offset)) };
+        let request = FetchRequest {
+            bytes_max,
+            wait_ms: FETCH_WAIT_MS,
+            skip_expired: true,
+            ..self.request(partition, From::Offset(offset))
+        };
         let fetch = self.fetches.spawn(fetch(self.client.clone(), self.routes[partition as usize].clone(), request));
         self.cursors.entry(partition).and_modify(|cursor| cursor.fetch = Some(fetch));
     }
@@ -241,7 +259,7 @@ async fn fetch(client: Client, mut route: Partition, request: FetchRequest) -> (
                 }
                 return (route, Ok(response));
             }
-            Err(error) if error.is_transient() && began.elapsed() < OUTAGE_MAX => reroute(&mut route, &error),
+            Err(error) if error.is_transient() && began.elapsed() < OUTAGE_MAX => client.reroute(&mut route, &error),
             Err(error) => return (route, Err(error)),
         }
         backoff.pause().await;

@@ -28,7 +28,7 @@ mod context;
 mod producer;
 mod tls;
 
-pub use admin::{Deployment, NewTopic};
+pub use admin::{Deployment, NewTopic, TopicChange};
 pub use cauce_proto::{Error, Reason, Result, v1};
 pub use cauce_record::{Compression, Header, Record, limits, partitioner};
 pub use client::Client;

@@ -85,6 +85,7 @@ impl From<Error> for Status {
             Reason::OffsetOutOfRange => Code::OutOfRange,
             Reason::TimedOut => Code::DeadlineExceeded,
             Reason::Internal => Code::Internal,
+            Reason::DiskFull => Code::ResourceExhausted,
         };
         let reason = error.reason.as_str_name().trim_start_matches(PREFIX);
         let metadata: HashMap<_, _> = error.leader.iter().map(|id| ("leader".to_owned(), id.to_string())).collect();

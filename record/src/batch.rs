@@ -150,6 +150,44 @@ impl Batch {
         })
     }
 
+    /// The batch with only the records that `keep` chooses by offset, key and value, or `None` if that is none. Each keeps
+    /// its offset, and the batch its span.
+    pub fn retain(
+        self,
+        mut keep: impl FnMut(u64, Option<&[u8]>, Option<&[u8]>) -> bool,
+    ) -> Result<Option<Self>, Error> {
+        let records = self.records()?;
+        let (mut rest, mut encoded) = (&*records.body, BytesMut::from(&self.bytes[..at::RECORDS]));
+        let (mut count, mut timestamp_max) = (0_u32, NO_TIMESTAMP);
+        while let whole @ [_, ..] = rest {
+            let record = RawRecord::take(&mut rest, records.base_timestamp)?;
+            if keep(records.base_offset.saturating_add(record.offset_delta.into()), record.key, record.value) {
+                encoded.extend_from_slice(&whole[..whole.len() - rest.len()]);
+                (count, timestamp_max) = (count + 1, timestamp_max.max(record.timestamp));
+            }
+        }
+        if count == 0 || encoded.len() - at::RECORDS == records.body.len() {
+            return Ok((count > 0).then_some(self));
+        }
+        set(&mut encoded, at::COUNT, count.to_be_bytes());
+        set(&mut encoded, at::MAX_TIMESTAMP, timestamp_max.to_be_bytes());
+        // The client's own encoder may have done better than ours, which must not cost the batch its legal size.
+        let codec = if encoded.len() > BATCH_BYTES_MAX { Compression::Zstd } else { self.compression };
+        Ok(Some(Self::pack(encoded, codec)))
+    }
+
+    /// Whether every record has a key.
+    pub fn is_keyed(&self) -> Result<bool, Error> {
+        let records = self.records()?;
+        let mut rest = &*records.body;
+        while !rest.is_empty() {
+            if RawRecord::take(&mut rest, records.base_timestamp)?.key.is_none() {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
     fn field<const N: usize>(&self, at: usize) -> [u8; N] {
         *self.bytes[at..].first_chunk().expect("a batch has a whole header")
     }
@@ -161,7 +199,20 @@ impl Batch {
         Self::seal(encoded, self.compression)
     }
 
-    pub(crate) fn seal(mut encoded: BytesMut, compression: Compression) -> Self {
+    /// Compresses the records that follow a header, unless they do not shrink, and completes the header.
+    pub(crate) fn pack(mut encoded: BytesMut, codec: Compression) -> Self {
+        let compression = codec.compress(&encoded[at::RECORDS..]).map_or(Compression::None, |compressed| {
+            encoded.truncate(at::RECORDS);
+            encoded.extend_from_slice(&compressed);
+            codec
+        });
+        let length = (encoded.len() - at::LEADER_EPOCH) as u32;
+        set(&mut encoded, at::LENGTH, length.to_be_bytes());
+        set(&mut encoded, at::ATTRIBUTES, compression.id().to_be_bytes());
+        Self::seal(encoded, compression)
+    }
+
+    fn seal(mut encoded: BytesMut, compression: Compression) -> Self {
         let checksum = checksum(&encoded);
         set(&mut encoded, at::CHECKSUM, checksum.to_be_bytes());
         Self { bytes: encoded.freeze(), compression }

@@ -72,23 +72,13 @@ impl BatchBuilder {
     pub fn finish(self, compression: Compression) -> Batch {
         assert!(self.count > 0, "a batch holds at least one record");
         let mut encoded = self.encoded;
-        let compression = match compression.compress(&encoded[at::RECORDS..]) {
-            Some(compressed) => {
-                encoded.truncate(at::RECORDS);
-                encoded.put_slice(&compressed);
-                compression
-            }
-            None => Compression::None,
-        };
-        let length = (encoded.len() - at::LEADER_EPOCH) as u32;
-        set(&mut encoded, at::LENGTH, length.to_be_bytes());
         set(&mut encoded, at::MAGIC, [MAGIC]);
-        set(&mut encoded, at::ATTRIBUTES, compression.id().to_be_bytes());
+
         set(&mut encoded, at::LAST_OFFSET_DELTA, (self.count - 1).to_be_bytes());
         set(&mut encoded, at::BASE_TIMESTAMP, self.base_timestamp.to_be_bytes());
         set(&mut encoded, at::MAX_TIMESTAMP, self.timestamp_max.to_be_bytes());
         encoded[at::PRODUCER..at::COUNT].fill(0xff); // -1 in each field means none.
         set(&mut encoded, at::COUNT, self.count.to_be_bytes());
-        Batch::seal(encoded, compression)
+        Batch::pack(encoded, compression)
     }
 }

@@ -135,3 +135,24 @@ fn a_batch_that_would_outgrow_its_limit_once_stamped_is_refused() {
     assert_eq!(read(&sent).len(), 16_000);
     assert_eq!(sent.admit(NOW).err(), Some(Error::DecompressedTooLarge));
 }
+
+#[test]
+fn retaining_any_records_keeps_their_offsets_and_the_batchs_span() {
+    for seed in 0..300 {
+        let mut rng = fastrand::Rng::with_seed(seed);
+        let records = random_records(&mut rng);
+        let codec = [Compression::None, Compression::Lz4, Compression::Zstd][rng.usize(..3)];
+        let (mut bytes, base) = (build(&records, codec).bytes().to_vec(), (1 << 32) - 2);
+        Batch::place(&mut bytes, base, 1);
+        let mut batch = Batch::parse(bytes.into()).ok();
+        let mut expected: Vec<_> = (base..).zip(records.iter().cloned()).collect();
+        while let Some(before) = batch {
+            expected.retain(|_| rng.bool());
+            let keep = |offset, _: Option<&[u8]>, _: Option<&[u8]>| expected.iter().any(|(kept, _)| *kept == offset);
+            batch = before.retain(keep).unwrap().map(|after| Batch::parse(after.bytes().clone()).unwrap());
+            let kept = batch.iter().flat_map(|batch| batch.records().unwrap()).map(Result::unwrap);
+            assert_eq!(Vec::from_iter(kept), expected, "seed {seed}");
+            assert!(batch.iter().all(|batch| batch.offset_count() as usize == records.len()), "seed {seed}");
+        }
+    }
+}

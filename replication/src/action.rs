@@ -20,6 +20,10 @@ pub enum Action {
     Lead { group: GroupId, leadership: Leadership },
     /// All that was committed when this token, or an earlier one, was issued has now been applied here.
     Confirmed { group: GroupId, token: u64 },
+    /// The leader no longer has the entries that this replica lacks. It is said again until a snapshot is installed.
+    Outrun { group: GroupId },
+    /// The snapshot given to [`Host::install`](crate::Host::install) is durable, and the replica runs on it from now on.
+    Installed { group: GroupId },
 }
 
 /// Asks for entries from `index` on, up to [`APPEND_BYTES_MAX`](crate::APPEND_BYTES_MAX), and none from `index_end` on.

@@ -7,15 +7,21 @@ use std::{
 };
 
 use bytes::Bytes;
-use cauce_storage::{Checkpoint, ENTRY_BYTES_MAX, Entry, Envelope, LogState, Op};
-use prost::Message as _;
+use cauce_storage::{ENTRY_BYTES_MAX, Entry, Envelope, LogState, Op};
 
-use crate::{Action, BadMessage, BrokerId, CatchUp, GroupId, Membership, Message, group::Group, peers::Peers};
+use crate::{
+    Action, Aim, BadMessage, BrokerId, CatchUp, GroupId, Membership, Message, Remains, ReplicaId, Snapshot, Standing,
+    group::Group, peers::Peers,
+};
 
 const HEARTBEAT_TICKS: u64 = 5;
 const REBALANCE_TICKS: u64 = 20;
 /// How long a commit index or a checkpoint waits to share a round with something that needs one.
 const LAZY_WRITE_TICKS: u64 = 10;
+/// A broker whose disk has worked on one round for this long is given nothing more to lead.
+const SLOW_WRITE_TICKS: u64 = 20;
+/// After this long it hands over what it leads. If the brokers share the disk, all are slow by then and none takes it.
+const STALLED_WRITE_TICKS: u64 = 60;
 const READS_MAX: usize = 8;
 
 /// The proposal was not taken. Holds the broker to try instead, if one is known.
@@ -23,9 +29,10 @@ const READS_MAX: usize = 8;
 pub struct NotLeader(pub Option<BrokerId>);
 
 pub struct Host {
-    broker: BrokerId,
     rng: fastrand::Rng,
     groups: BTreeMap<GroupId, Group>,
+    /// Replicas that start once the round with this number is written.
+    installing: BTreeMap<GroupId, (u64, LogState)>,
     peers: Peers,
     /// Groups that may have something to do.
     stirred: BTreeSet<GroupId>,
@@ -53,13 +60,15 @@ pub(crate) struct Output {
 #[derive(Default)]
 struct Round {
     number: u64,
+    /// The tick at which the disk was given it.
+    began: u64,
     bytes: usize,
     waiting: BTreeSet<GroupId>,
 }
 
 impl Output {
     pub fn write(&mut self, group: GroupId, op: Op) {
-        self.due |= !matches!(op, Op::Commit(_) | Op::Checkpoint(_));
+        self.due |= !matches!(op, Op::Commit(_) | Op::Checkpoint(_) | Op::Floor(_) | Op::Discard(_));
         if let Op::Append(entries) = &op {
             self.round.bytes += entries.iter().map(Entry::size).sum::<usize>();
         }
@@ -76,13 +85,13 @@ impl Output {
 
 impl Host {
     /// Use another seed after each restart: a late reply to the last run's token must not confirm this run's.
-    pub fn new(broker: BrokerId, seed: u64) -> Self {
+    pub fn new(seed: u64) -> Self {
         let mut rng = fastrand::Rng::with_seed(seed);
         let token = rng.u64(..1 << 62);
         Self {
-            broker,
             rng,
             groups: BTreeMap::new(),
+            installing: BTreeMap::new(),
             peers: Peers::default(),
             stirred: BTreeSet::new(),
             starved: BTreeSet::new(),
@@ -99,20 +108,20 @@ impl Host {
         }
     }
 
-    /// Starts a replica with an empty log. It must never have existed here before, or it could vote twice in a term.
-    pub fn create(&mut self, group: GroupId, membership: Membership, segment_bytes: u64) {
+    /// Starts one of a group's first replicas, with an empty log. It must never have existed before, or it could vote
+    /// twice in a term. Later ones begin with a snapshot.
+    pub fn create(&mut self, group: GroupId, replica: ReplicaId, founders: Membership, segment_bytes: u64) {
         let mut state = LogState { index_next: 1, ..LogState::default() };
-        state.settings.membership = membership.encode_to_vec().into();
-        self.out.write(group, Op::Create { membership: state.settings.membership.clone(), segment_bytes });
-        assert!(self.restore(group, &state, Vec::new()), "a replica is created on a member");
+        (state.settings.replica, state.settings.membership) = (replica, founders.to_bytes());
+        self.out.write(group, Op::Create { replica, membership: founders.to_bytes(), segment_bytes });
+        assert!(self.restore(group, &state, 0, Vec::new()), "a group has founders");
     }
 
-    /// Starts a replica from its log. The owner has applied the entries up to `state.commit`, and passes all the rest.
-    /// Returns whether the stored membership could be read, and has this broker in it.
+    /// Starts a replica from its log. `entries` are all those after `state.commit`, and the owner has applied the log up
+    /// to `applied`, which is no less. Returns whether the stored membership could be read.
     #[must_use]
-    pub fn restore(&mut self, id: GroupId, state: &LogState, unapplied: Vec<Entry>) -> bool {
-        let membership = Membership::decode(&state.settings.membership[..]).unwrap_or_default();
-        let Some(mut group) = Group::new(id, self.broker, membership, state, unapplied, &mut self.rng) else {
+    pub fn restore(&mut self, id: GroupId, state: &LogState, applied: u64, entries: Vec<Entry>) -> bool {
+        let Some(mut group) = Group::new(id, state, applied, entries, &mut self.rng, &mut self.out) else {
             return false;
         };
         group.hurry(&self.peers);
@@ -121,9 +130,23 @@ impl Host {
         true
     }
 
+    /// Stops a replica, if it runs, and keeps its log. To its peers it has crashed.
+    pub fn halt(&mut self, group: GroupId) -> Option<Remains> {
+        self.groups.remove(&group).map(|group| group.remains())
+    }
+
+    /// Replaces the log of a replica that is not running by one that [`Snapshot::complete`] has described.
+    /// [`Action::Installed`] follows.
+    pub fn install(&mut self, group: GroupId, state: LogState) {
+        assert!(!self.groups.contains_key(&group), "a replica is halted before its log is replaced");
+        self.out.write(group, Op::Replace(state.clone().into()));
+        self.installing.insert(group, (self.out.round.number, state));
+    }
+
     /// Stops a replica, if it runs, and deletes its log. Actions already queued for it still come out.
     pub fn remove(&mut self, group: GroupId) {
         self.groups.remove(&group);
+        self.installing.remove(&group);
         self.out.write(group, Op::Remove);
     }
 
@@ -145,32 +168,68 @@ impl Host {
         token
     }
 
-    /// Stores the owner's state as of an applied entry, with some later round.
-    pub fn checkpoint(&mut self, group: GroupId, checkpoint: Checkpoint) {
-        assert!(self.groups.contains_key(&group), "only a live group has state");
-        self.out.write(group, Op::Checkpoint(checkpoint));
+    /// Has the disk do something to a log that is of no concern to Raft, such as store a checkpoint or seal a segment.
+    pub fn write(&mut self, group: GroupId, op: Op) {
+        assert!(self.groups.contains_key(&group), "only a running replica's log is changed");
+        assert!(matches!(op, Op::Checkpoint(_) | Op::SegmentBytes(_) | Op::Seal | Op::Discard(_)));
+        self.out.write(group, op);
+    }
+
+    /// Gives up the applied entries up to `index`, so that they may be compacted or discarded. Unless `hasty`, a leader
+    /// keeps those that its live followers need for a while: ask again until the log's floor is there.
+    pub fn raise_floor(&mut self, group: GroupId, index: u64, hasty: bool) {
+        if let Some(group) = self.groups.get_mut(&group) {
+            group.raise_floor(index, hasty, &self.peers, &mut self.out);
+        }
+    }
+
+    /// Whenever this replica leads, it moves the group's membership toward `aim`.
+    pub fn aim(&mut self, group: GroupId, aim: Aim) {
+        if let Some(group) = self.groups.get_mut(&group) {
+            group.aim = aim;
+        }
+    }
+
+    pub fn standing(&self, group: GroupId) -> Option<Standing> {
+        self.groups.get(&group).map(|group| group.standing(&self.peers))
+    }
+
+    /// As of the last [`Action::Apply`], provided that all actions have been polled.
+    pub fn snapshot(&self, group: GroupId) -> Option<Snapshot> {
+        self.groups.get(&group).map(Group::snapshot)
+    }
+
+    pub fn remains(&self, group: GroupId) -> Option<Remains> {
+        self.groups.get(&group).map(Group::remains)
     }
 
     /// A message for a group that has no replica here is dropped: it may be about to be created, or just removed.
     pub fn handle_message(&mut self, from: BrokerId, message: Message) -> Result<(), BadMessage> {
         self.peers.hear(from);
-        let leaving = self.is_leaving();
-        self.stir(message.group).map_or(Ok(()), |group| group.step(from, message, leaving))
+        let unfit = self.is_unfit();
+        let Some(group) = self.groups.get_mut(&message.group) else { return Ok(()) };
+        self.stirred.insert(message.group);
+        group.step(from, message, unfit, &mut self.out)
     }
 
     /// The connection to `broker` is open; or it was lost and cannot be opened again. Silence alone is neither.
     pub fn handle_link(&mut self, broker: BrokerId, open: bool) {
         self.peers.set_down(broker, !open);
-        self.for_each_group(|group, peers| group.handle_link(broker, peers));
+        self.for_each_group(|group, peers, _| group.handle_link(broker, peers));
     }
 
-    /// Notes whether `broker` is shutting down, and so must be given nothing to lead.
-    pub fn handle_leaving(&mut self, broker: BrokerId, leaving: bool) {
-        self.peers.set_leaving(broker, leaving);
+    /// Notes what `broker`'s own [`is_unfit`](Self::is_unfit) says.
+    pub fn handle_unfit(&mut self, broker: BrokerId, unfit: bool) {
+        self.peers.set_unfit(broker, unfit);
     }
 
     pub fn handle_written(&mut self) {
         let round = self.writing.take().expect("a write was asked for");
+        let installed: Vec<_> = self.installing.extract_if(.., |_, (number, _)| *number <= round.number).collect();
+        for (group, (_, state)) in installed {
+            self.out.actions.push_back(Action::Installed { group });
+            assert!(self.restore(group, &state, state.commit, Vec::new()), "snapshots are checked on the way in");
+        }
         for id in round.waiting {
             if let Some(group) = self.groups.get_mut(&id) {
                 group.handle_written(round.number, &mut self.out);
@@ -184,30 +243,33 @@ impl Host {
         self.reads -= 1;
         self.stirred.append(&mut self.starved);
         if let Some(group) = self.stir(read.group) {
-            group.handle_read(read.follower, entries);
+            group.handle_read(read, entries);
         }
     }
 
     pub fn tick(&mut self) {
         let now = self.peers.tick();
         self.out.due |= now.is_multiple_of(LAZY_WRITE_TICKS) && !self.out.ops.is_empty();
-        self.for_each_group(|group, peers| group.tick(now.is_multiple_of(HEARTBEAT_TICKS), peers));
-        if self.is_leaving() {
+        self.for_each_group(|group, peers, out| group.tick(now.is_multiple_of(HEARTBEAT_TICKS), peers, out));
+        if self.leaving.is_some() {
             self.leave();
+        } else if self.write_ticks() >= STALLED_WRITE_TICKS {
+            self.for_each_group(|group, peers, _| _ = group.abdicate(peers));
         } else if now.is_multiple_of(REBALANCE_TICKS) {
-            self.for_each_group(Group::rebalance);
+            self.for_each_group(|group, peers, _| group.rebalance(peers));
         }
     }
 
     /// Begins to hand every leadership to another broker, and takes no more.
     pub fn leave(&mut self) {
         let mut hopeful = false;
-        self.for_each_group(|group, peers| hopeful |= group.abdicate(peers));
+        self.for_each_group(|group, peers, _| hopeful |= group.abdicate(peers));
         self.leaving = Some(hopeful);
     }
 
-    pub fn is_leaving(&self) -> bool {
-        self.leaving.is_some()
+    /// Whether this broker should be given nothing to lead: it is leaving, or its disk is slow.
+    pub fn is_unfit(&self) -> bool {
+        self.leaving.is_some() || self.write_ticks() >= SLOW_WRITE_TICKS
     }
 
     /// Whether every leadership that another broker could take has been handed over.
@@ -249,9 +311,13 @@ impl Host {
             return None;
         }
         let next = Round { number: self.out.round.number + 1, ..Round::default() };
-        self.writing = Some(mem::replace(&mut self.out.round, next));
+        self.writing = Some(Round { began: self.peers.now(), ..mem::replace(&mut self.out.round, next) });
         self.out.due = false;
         Some(Action::Write(mem::take(&mut self.out.ops)))
+    }
+
+    fn write_ticks(&self) -> u64 {
+        self.writing.as_ref().map_or(0, |round| self.peers.now() - round.began)
     }
 
     fn stir(&mut self, id: GroupId) -> Option<&mut Group> {
@@ -260,9 +326,9 @@ impl Host {
         Some(group)
     }
 
-    fn for_each_group(&mut self, mut visit: impl FnMut(&mut Group, &Peers)) {
+    fn for_each_group(&mut self, mut visit: impl FnMut(&mut Group, &Peers, &mut Output)) {
         for (&id, group) in &mut self.groups {
-            visit(group, &self.peers);
+            visit(group, &self.peers, &mut self.out);
             if group.has_ready() {
                 self.stirred.insert(id);
             }

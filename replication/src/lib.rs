@@ -9,14 +9,16 @@ mod host;
 mod membership;
 mod message;
 mod peers;
+mod snapshot;
 mod tail;
 
 use std::time::Duration;
 
 pub use action::{Action, CatchUp, Leadership};
 pub use host::{Host, NotLeader};
-pub use membership::{Member, Membership};
+pub use membership::{Aim, KIND_MEMBERSHIP, Membership, ReplicaId, Standing, broker_of, replica_id};
 pub use message::{BadMessage, Message};
+pub use snapshot::{Position, Remains, Snapshot};
 
 /// A group's id is also its log's.
 pub type GroupId = cauce_storage::LogId;

@@ -2,9 +2,9 @@
 
 use bytes::Bytes;
 use cauce_storage::{ENTRY_BYTES_MAX, Entry, Envelope};
-use raft::eraftpb::{self, MessageType};
+use raft::eraftpb::{self, EntryType, MessageType};
 
-use crate::GroupId;
+use crate::{GroupId, KIND_MEMBERSHIP, Membership};
 
 /// A kind's number on the wire is its position here. Proposals are absent: a peer may not make one.
 const KINDS: [MessageType; 11] = [
@@ -59,6 +59,9 @@ pub struct Message {
     /// They follow `index`.
     #[prost(message, repeated, tag = "13")]
     entries: Vec<WireEntry>,
+    /// On an append: the leader has nothing before it, so a follower that does not match needs a snapshot.
+    #[prost(bool, tag = "14")]
+    pub(crate) from_floor: bool,
 }
 
 #[derive(Clone, PartialEq, prost::Message)]
@@ -72,10 +75,21 @@ struct WireEntry {
     payload: Bytes,
 }
 
+impl WireEntry {
+    fn is_membership(&self) -> bool {
+        self.envelope.first() == Some(&KIND_MEMBERSHIP)
+    }
+}
+
 impl Message {
     /// Appends must stay in order, and may wait behind one another. No other message should wait behind them.
     pub fn is_append(&self) -> bool {
         KINDS.get(self.kind as usize) == Some(&MessageType::MsgAppend)
+    }
+
+    /// Whether storing it would take more than a few bytes for each entry.
+    pub fn has_payload(&self) -> bool {
+        self.entries.iter().any(|entry| !entry.payload.is_empty() && !entry.is_membership())
     }
 
     pub(crate) fn from_raft(group: GroupId, mut message: eraftpb::Message) -> Self {
@@ -100,11 +114,12 @@ impl Message {
             reject_hint: message.reject_hint,
             context: message.context,
             entries: entries.into_iter().map(entry).collect(),
+            from_floor: false,
         }
     }
 
-    /// Refuses what would make Raft panic, given a log that ends at `index_last`.
-    pub(crate) fn into_raft(self, index_last: u64) -> Result<eraftpb::Message, BadMessage> {
+    /// Refuses what would make any replica's Raft panic.
+    pub(crate) fn into_raft(self) -> Result<eraftpb::Message, BadMessage> {
         let kind = *KINDS.get(self.kind as usize).ok_or(BadMessage("its kind is unknown"))?;
         if self.term.max(self.index).max(self.reject_hint) > NUMBER_MAX {
             return Err(BadMessage("a term or index is out of range"));
@@ -112,12 +127,8 @@ impl Message {
         if (self.term == 0) != (kind == MessageType::MsgReadIndex) {
             return Err(BadMessage("its term does not suit its kind"));
         }
-        match kind {
-            MessageType::MsgAppend => self.check_entries()?,
-            MessageType::MsgHeartbeat if self.commit > index_last => {
-                return Err(BadMessage("it commits entries that this replica does not have"));
-            }
-            _ => {}
+        if kind == MessageType::MsgAppend {
+            self.check_entries()?;
         }
 
         let mut message = eraftpb::Message {
@@ -137,15 +148,8 @@ impl Message {
             message.entries.push(eraftpb::Entry { data: self.context, ..Default::default() });
         } else {
             message.context = self.context;
-            for (index, WireEntry { term, envelope, payload }) in (self.index + 1..).zip(self.entries) {
-                message.entries.push(eraftpb::Entry {
-                    index,
-                    term,
-                    context: envelope,
-                    data: payload,
-                    ..Default::default()
-                });
-            }
+            message.entries =
+                (self.index + 1..).zip(self.entries).map(|(index, entry)| raft_entry(index, entry)).collect();
         }
         Ok(message)
     }
@@ -159,6 +163,7 @@ impl Message {
         let storable = |entry: &WireEntry| {
             decode_envelope(&entry.envelope)
                 .is_some_and(|envelope| envelope.frame_size(&entry.payload) <= ENTRY_BYTES_MAX)
+                && (!entry.is_membership() || Membership::parse(&entry.payload).is_some())
         };
         self.entries.iter().all(storable).then_some(()).ok_or(BadMessage("an entry is malformed or too large"))
     }
@@ -176,8 +181,15 @@ fn decode_envelope(bytes: &Bytes) -> Option<Envelope> {
 pub(crate) fn to_raft_entry(entry: Entry) -> eraftpb::Entry {
     let mut context = Vec::new();
     entry.envelope.encode(&mut context);
-    let Entry { index, term, payload, .. } = entry;
-    eraftpb::Entry { index, term, context: context.into(), data: payload, ..Default::default() }
+    raft_entry(entry.index, WireEntry { term: entry.term, envelope: context.into(), payload: entry.payload })
+}
+
+/// Raft does not campaign while an entry marked as a change of membership is committed and not applied. It never looks
+/// inside one.
+fn raft_entry(index: u64, entry: WireEntry) -> eraftpb::Entry {
+    let entry_type = if entry.is_membership() { EntryType::EntryConfChange } else { EntryType::EntryNormal };
+    let WireEntry { term, envelope: context, payload: data } = entry;
+    eraftpb::Entry { entry_type, index, term, context, data, ..Default::default() }
 }
 
 pub(crate) fn from_raft_entry(entry: &eraftpb::Entry) -> Entry {
@@ -188,17 +200,16 @@ pub(crate) fn from_raft_entry(entry: &eraftpb::Entry) -> Entry {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{Host, Member, Membership};
+    use crate::Host;
 
     #[test]
     fn no_message_from_a_peer_causes_a_panic() {
-        let voters = (1..=3).map(|broker| Member { replica: broker.into(), broker }).collect();
-        let membership = Membership { voters };
+        let membership = Membership::new(vec![1, 2, 3]);
         let (mut accepted, mut refused) = (0, 0);
         for seed in 0..300 {
             let mut rng = fastrand::Rng::with_seed(seed);
-            let mut host = Host::new(1, seed);
-            host.create(1, membership.clone(), 1 << 20);
+            let mut host = Host::new(seed);
+            host.create(1, 1, membership.clone(), 1 << 20);
             for _ in 0..200 {
                 let mut number = || if rng.u8(..50) == 0 { u64::MAX } else { rng.u64(..4) };
                 let [term, index, log_term, commit, commit_term, reject_hint, entry_term] = [(); 7].map(|()| number());
@@ -219,6 +230,7 @@ mod tests {
                     reject_hint,
                     context: vec![0; rng.usize(..13)].into(),
                     entries: vec![entry; rng.usize(..3)],
+                    from_floor: rng.bool(),
                 };
                 *if host.handle_message(from, message).is_ok() { &mut accepted } else { &mut refused } += 1;
                 host.tick();

@@ -18,7 +18,8 @@ pub(crate) struct Peers {
 #[derive(Default)]
 struct Peer {
     down: bool,
-    leaving: bool,
+    /// It is shutting down, or its disk has stalled.
+    unfit: bool,
     /// The first and last ticks of the latest unbroken run of messages.
     heard: Option<(u64, u64)>,
 }
@@ -26,6 +27,10 @@ struct Peer {
 impl Peers {
     pub fn tick(&mut self) -> u64 {
         self.now += 1;
+        self.now
+    }
+
+    pub fn now(&self) -> u64 {
         self.now
     }
 
@@ -39,16 +44,20 @@ impl Peers {
         (peer.down, peer.heard) = (down, None);
     }
 
-    pub fn set_leaving(&mut self, broker: BrokerId, leaving: bool) {
-        self.peers.entry(broker).or_default().leaving = leaving;
+    pub fn set_unfit(&mut self, broker: BrokerId, unfit: bool) {
+        self.peers.entry(broker).or_default().unfit = unfit;
     }
 
     pub fn is_down(&self, broker: BrokerId) -> bool {
         self.peers.get(&broker).is_some_and(|peer| peer.down)
     }
 
+    pub fn is_live(&self, broker: BrokerId) -> bool {
+        self.heard_since(broker).is_some() && !self.is_down(broker)
+    }
+
     pub fn can_lead(&self, broker: BrokerId) -> bool {
-        self.heard_since(broker).is_some() && self.peers.get(&broker).is_some_and(|peer| !peer.down && !peer.leaving)
+        self.is_live(broker) && self.peers.get(&broker).is_some_and(|peer| !peer.unfit)
     }
 
     pub fn is_settled(&self, broker: BrokerId) -> bool {

@@ -8,10 +8,12 @@ use raft::{
     eraftpb::{Entry, Snapshot},
 };
 
-/// Every term, and the entries not yet applied. Older entries are read from disk on a follower's behalf, and lent here.
+/// The terms from the floor on, and the entries not yet applied. Older entries are read from disk on a follower's behalf, and lent here.
 pub(crate) struct Tail {
     initial: RaftState,
     terms: Terms,
+    /// Raft is told that the log begins after this.
+    floor: u64,
     /// The index of the first of `entries`, or of the next entry if there is none.
     index_first: u64,
     entries: VecDeque<Entry>,
@@ -20,12 +22,29 @@ pub(crate) struct Tail {
 }
 
 impl Tail {
-    pub fn new(initial: RaftState, terms: Terms, applied: u64, unapplied: VecDeque<Entry>) -> Self {
-        Self { initial, terms, index_first: applied + 1, entries: unapplied, lent: Vec::new() }
+    pub fn new(initial: RaftState, terms: Terms, floor: u64, applied: u64, unapplied: VecDeque<Entry>) -> Self {
+        Self { initial, terms, floor, index_first: applied + 1, entries: unapplied, lent: Vec::new() }
     }
 
     pub fn index_first(&self) -> u64 {
         self.index_first
+    }
+
+    pub fn floor(&self) -> u64 {
+        self.floor
+    }
+
+    pub fn raise_floor(&mut self, index: u64) {
+        assert!((self.floor..self.index_first).contains(&index), "the floor rises, and only through applied entries");
+        self.floor = index;
+        self.terms.trim(index);
+    }
+
+    /// Those of the applied entries.
+    pub fn terms_applied(&self) -> Terms {
+        let mut terms = self.terms.clone();
+        terms.truncate(self.index_first);
+        terms
     }
 
     /// Replaces any entries from the first one's index on.
@@ -77,14 +96,14 @@ impl raft::Storage for Tail {
     }
 
     fn first_index(&self) -> raft::Result<u64> {
-        Ok(1)
+        Ok(self.floor + 1)
     }
 
     fn last_index(&self) -> raft::Result<u64> {
         Ok(self.index_first + self.entries.len() as u64 - 1)
     }
 
-    /// Logs are whole from index 1, so no follower needs one.
+    /// Followers fetch their own.
     fn snapshot(&self, _: u64, _: u64) -> raft::Result<Snapshot> {
         Err(StorageError::SnapshotTemporarilyUnavailable.into())
     }

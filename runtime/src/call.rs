@@ -9,7 +9,7 @@ use cauce_abi::{
 };
 use cauce_record::{Header, Record, limits::RECORD_BYTES_MAX};
 
-use crate::{Fault, instance::tidy};
+use crate::{Fault, Output, instance::tidy};
 
 /// The state of one key.
 pub const STATE_BYTES_MAX: usize = RECORD_BYTES_MAX;
@@ -95,7 +95,7 @@ impl<'a> Call<'a> {
     }
 
     /// Reads what the guest returned. A destination may delay an output but never refuse it, so all is checked here.
-    pub fn effects(&self, returned: Bytes, outputs: usize) -> Result<Effects, Fault> {
+    pub fn effects(&self, returned: Bytes, outputs: &[Output]) -> Result<Effects, Fault> {
         if returned.len() > EFFECTS_BYTES_MAX {
             return Err(Fault::EffectsTooLarge);
         }
@@ -106,8 +106,11 @@ impl<'a> Call<'a> {
         for item in effects::read(&returned) {
             match item.map_err(|error| bad(&error))? {
                 _ if effects.fault.is_some() => return Err(bad(&"an item follows the failure")),
-                Item::Output(output) if output.output as usize >= outputs => {
+                Item::Output(output) if output.output as usize >= outputs.len() => {
                     return Err(Fault::NoOutput);
+                }
+                Item::Output(output) if output.key.is_none() && outputs[output.output as usize].needs_key => {
+                    return Err(bad(&"a record without a key, for a compacted topic"));
                 }
                 Item::Output(output) => {
                     let header =

@@ -11,4 +11,4 @@ mod sandbox;
 pub use call::{EFFECTS_BYTES_MAX, Effects, Input, STATE_BYTES_MAX, StateView};
 pub use instance::Fault;
 pub use runtime::{CompileError, Module, Runtime};
-pub use sandbox::{Deployment, RunError, Sandbox};
+pub use sandbox::{Deployment, Output, RunError, Sandbox};

@@ -16,11 +16,16 @@ const SLICE: Duration = Duration::from_millis(100);
 #[derive(Clone, Debug)]
 pub struct Deployment {
     pub settings: Vec<(String, String)>,
-    /// How many output topics it has.
-    pub outputs: usize,
+    pub outputs: Vec<Output>,
     pub memory_bytes_max: usize,
     /// Processor time, checked about every 20 ms.
     pub record_time_max: Duration,
+}
+
+/// What one of its output topics asks of a record.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Output {
+    pub needs_key: bool,
 }
 
 /// Why nothing was run. The same records can be tried again.
@@ -121,7 +126,7 @@ impl Sandbox {
             Some(instance) => instance,
             None => Instance::start(&self.module, &self.deployment)?,
         };
-        let effects = call.effects(instance.process(&call.buffer)?.into(), self.deployment.outputs)?;
+        let effects = call.effects(instance.process(&call.buffer)?.into(), &self.deployment.outputs)?;
         self.instance = Some(instance);
         Ok(effects)
     }

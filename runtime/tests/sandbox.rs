@@ -48,7 +48,12 @@ fn example(runtime: &Runtime, name: &str) -> Module {
 
 fn deployment(settings: &[(&str, &str)]) -> Deployment {
     let settings = settings.iter().map(|&(name, text)| (name.to_owned(), text.to_owned())).collect();
-    Deployment { settings, outputs: 1, memory_bytes_max: 32 * MIB, record_time_max: Duration::from_millis(500) }
+    Deployment {
+        settings,
+        outputs: vec![Default::default()],
+        memory_bytes_max: 32 * MIB,
+        record_time_max: Duration::from_millis(500),
+    }
 }
 
 fn inputs<V: Into<Bytes>>(values: impl IntoIterator<Item = V>) -> Vec<Input> {
@@ -104,7 +109,8 @@ fn an_output_that_no_topic_would_take_fails_its_input() {
     let failed = Task::default().run(&mut sandbox, &inputs([r#"{"id": 1}"#.to_owned(), doubled]));
     assert!(matches!(failed, Some((1, Fault::BadEffect(_)))), "{failed:?}");
 
-    let mut sandbox = Sandbox::new(example(&runtime, "misbehave"), Deployment { outputs: 0, ..deployment(&[]) });
+    let mut sandbox =
+        Sandbox::new(example(&runtime, "misbehave"), Deployment { outputs: Vec::new(), ..deployment(&[]) });
     assert_eq!(Task::default().run(&mut sandbox, &inputs(["a"])), Some((0, Fault::NoOutput)));
 }
 

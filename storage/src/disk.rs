@@ -18,8 +18,21 @@ pub trait Disk: Send + Sync {
     fn create_dir(&self, path: &Path) -> io::Result<()>;
     fn list(&self, dir: &Path) -> io::Result<Vec<String>>;
     fn sync_dir(&self, path: &Path) -> io::Result<()>;
+    /// Writes out all that is dirty on the file system that holds `dir`. It promises nothing, and makes syncs cheaper.
+    fn write_back(&self, _dir: &Path) {}
     /// Removes a file, or a folder with all it holds. Succeeds if there is none.
     fn remove(&self, path: &Path) -> io::Result<()>;
+    /// Renames a file within its folder, or moves anything to a folder that is not used again.
+    fn rename(&self, from: &Path, to: &Path) -> io::Result<()>;
+    /// Of the file system that holds `path`.
+    fn space(&self, path: &Path) -> io::Result<Space>;
+}
+
+/// In bytes.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Space {
+    pub free: u64,
+    pub total: u64,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -105,11 +118,25 @@ impl Disk for OsDisk {
         fs::File::open(path)?.sync_all()
     }
 
+    #[cfg(target_os = "linux")]
+    fn write_back(&self, dir: &Path) {
+        let _each_files_sync_reports_its_own = fs::File::open(dir).map(rustix::fs::syncfs);
+    }
+
     fn remove(&self, path: &Path) -> io::Result<()> {
         match if path.is_dir() { fs::remove_dir_all(path) } else { fs::remove_file(path) } {
             Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
             result => result,
         }
+    }
+
+    fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
+        fs::rename(from, to)
+    }
+
+    fn space(&self, path: &Path) -> io::Result<Space> {
+        let blocks = rustix::fs::statvfs(path)?;
+        Ok(Space { free: blocks.f_bavail * blocks.f_frsize, total: blocks.f_blocks * blocks.f_frsize })
     }
 }
 

@@ -3,6 +3,8 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use rustix::io::Errno;
+
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 #[derive(Debug, thiserror::Error)]
@@ -18,6 +20,16 @@ pub enum Error {
 }
 
 impl Error {
+    /// Whether bytes that were synced are wrong, gone or unreadable, so that a peer's copy is needed.
+    pub fn is_damage(&self) -> bool {
+        match self {
+            Self::Damaged { .. } => true,
+            Self::Io { cause, .. } if cause.kind() == io::ErrorKind::NotFound => true,
+            Self::Io { action: "read", cause, .. } => Errno::from_io_error(cause) == Some(Errno::IO),
+            _ => false,
+        }
+    }
+
     /// For `map_err`.
     pub(crate) fn io(action: &'static str, path: &Path) -> impl FnOnce(io::Error) -> Self {
         move |cause| Self::Io { action, path: path.to_owned(), cause }

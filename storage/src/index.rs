@@ -14,17 +14,20 @@ const POINT_BYTES: usize = 44;
 /// How far apart points are in the segment, and so how much a reader may have to skip.
 pub(crate) const POINT_SPACING_BYTES: u64 = 16 << 10;
 
+/// Points wait in memory until they span this much, so that a log that grows slowly has one file to write out and not two.
+const STAGED_SPAN_BYTES_MAX: u64 = 8 * POINT_SPACING_BYTES;
+
 /// A place between two entries of a segment. Each field only grows from one point to the next.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Point {
-    /// Of the entry that follows.
+    /// After the entry before it. The one that follows has this index, unless compaction has left a gap.
     pub index: u64,
     pub position: u64,
     /// After the last record before this point.
     pub offset: u64,
     /// The greatest record timestamp in the segment before this point.
     pub time_max: i64,
-    /// The greatest append time in the segment before this point.
+    /// The greatest append time of a record in the segment before this point.
     pub append_time_max: i64,
 }
 
@@ -37,7 +40,7 @@ impl Point {
             position: self.position + entry.size() as u64,
             offset: if has_records { envelope.offset_end() } else { self.offset },
             time_max: if has_records { self.time_max.max(envelope.time_max) } else { self.time_max },
-            append_time_max: self.append_time_max.max(envelope.append_time),
+            append_time_max: self.append_time_max.max(if has_records { envelope.append_time } else { i64::MIN }),
         }
     }
 
@@ -66,8 +69,14 @@ pub enum Seek {
     Index(u64),
     /// The first that holds this offset or a later one.
     Offset(u64),
-    /// The first that holds a record with this timestamp or a later one.
-    Time(i64),
+    /// The first that holds `offset` or a later one, and has a record with this timestamp or a later one. Where an entry
+    /// before `offset` in the same segment has such a record, it stops early.
+    Time {
+        time: i64,
+        offset: u64,
+    },
+    /// The first that holds records appended at this time or later.
+    AppendTime(i64),
 }
 
 impl Seek {
@@ -76,7 +85,8 @@ impl Seek {
         match self {
             Self::Index(index) => index < point.index,
             Self::Offset(offset) => offset < point.offset,
-            Self::Time(time) => time.max(i64::MIN + 1) <= point.time_max,
+            Self::Time { time, offset } => time.max(i64::MIN + 1) <= point.time_max && offset < point.offset,
+            Self::AppendTime(time) => time.max(i64::MIN + 1) <= point.append_time_max,
         }
     }
 }
@@ -84,7 +94,7 @@ impl Seek {
 /// The last of the file's first `count` points that is not `too_far`.
 pub(crate) fn search(file: &File, count: u64, too_far: impl Fn(&Point) -> bool) -> Result<Option<Point>> {
     let (mut low, mut high, mut best) = (0, count, None);
-    // Most reads follow the end of the log, so try that first.
+    // Most reads are near the end of the log, so try that first.
     let mut probe = count.saturating_sub(1);
     while low < high {
         match read_point(file, probe)?.filter(|point| !too_far(point)) {
@@ -107,8 +117,10 @@ fn position_of(number: u64) -> u64 {
 /// Appends to a segment's index.
 pub(crate) struct IndexWriter {
     file: File,
-    /// Including those still in `staged`.
+    /// These two are of the points in the file.
     count: u64,
+    position_written: u64,
+    /// It may be in `staged`.
     last: Point,
     staged: Vec<u8>,
 }
@@ -137,7 +149,7 @@ impl IndexWriter {
             // Were the cut lost, the old points would describe whatever is written there next.
             file.sync()?;
         }
-        Ok(Self { file, count, last, staged: Vec::new() })
+        Ok(Self { file, count, position_written: last.position, last, staged: Vec::new() })
     }
 
     pub fn count(&self) -> u64 {
@@ -152,20 +164,26 @@ impl IndexWriter {
     pub fn offer(&mut self, point: Point) {
         if point.position >= self.last.position + POINT_SPACING_BYTES {
             point.encode(&mut self.staged);
-            self.count += 1;
             self.last = point;
         }
     }
 
+    pub fn flush_if_due(&mut self) -> Result<()> {
+        if self.last.position >= self.position_written + STAGED_SPAN_BYTES_MAX { self.flush() } else { Ok(()) }
+    }
+
     pub fn flush(&mut self) -> Result<()> {
         if !self.staged.is_empty() {
-            self.file.write(position_of(self.count) - self.staged.len() as u64, &[&self.staged])?;
+            self.file.write(position_of(self.count), &[&self.staged])?;
+            self.count += (self.staged.len() / POINT_BYTES) as u64;
+            self.position_written = self.last.position;
             self.staged.clear();
         }
         Ok(())
     }
 
-    pub fn sync(&self) -> Result<()> {
+    pub fn sync(&mut self) -> Result<()> {
+        self.flush()?;
         self.file.sync()
     }
 }

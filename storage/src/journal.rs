@@ -17,7 +17,7 @@ use crate::{Access, Checkpoint, Disk, Error, LogId, Result, Settings, disk::File
 
 /// Holds the salt of the checksums, and the size that the file was given.
 const PREAMBLE: Preamble<2> = Preamble { magic: *b"CAUCEJNL", version: 1 };
-const NAMES: [&str; 2] = ["journal-0", "journal-1"];
+pub(crate) const NAMES: [&str; 2] = ["journal-0", "journal-1"];
 const HEADER_BYTES: usize = 24;
 /// Rounds begin on a sector, so that tearing one cannot harm the one before.
 const SECTOR_BYTES: usize = 512;
@@ -133,6 +133,10 @@ impl Journal {
             Self { files, salt: salt as u32, capacity, position_end: 0, generation, sequence_next: 0, position: 0 },
             changes,
         ))
+    }
+
+    pub fn capacity(&self) -> u64 {
+        self.capacity
     }
 
     pub fn has_room_for(&self, round: &Round) -> bool {

@@ -1,46 +1,42 @@
 //! Reads entries, from any thread, while the logs are being written.
 
-use std::{
-    collections::HashMap,
-    path::{Path, PathBuf},
-    sync::Arc,
-};
-
-use parking_lot::RwLock;
+use std::{path::Path, sync::Arc};
 
 use crate::{
-    Access, Disk, Entry, LogId, Result, Seek,
+    Access, Entry, Envelope, Extent, LogId, Result, Seek,
     disk::File,
     index::{self, POINT_SPACING_BYTES, Point},
-    segment::{Scan, Segment},
+    segment::{INDEX, LOG, SCAN_BYTES, Scan, Segment},
+    shelf::{Shelf, Shelved},
 };
 
 /// A cheap handle to all the logs of one [`Storage`](crate::Storage).
 #[derive(Clone)]
-pub struct Reader(Arc<Shelf>);
-
-struct Shelf {
-    disk: Arc<dyn Disk>,
-    dir: PathBuf,
-    /// Each log's segments, oldest first, as far as they have been written.
-    segments: RwLock<HashMap<LogId, Vec<Segment>>>,
-}
+pub struct Reader(pub(crate) Arc<Shelf>);
 
 impl Reader {
-    /// Reads consecutive entries from `seek` on: the first whatever its size, and more while they fit `bytes_max`.
+    /// Reads entries in order from `seek` on: the first whatever its size, and more while they fit `bytes_max`. Above the
+    /// log's floor they are consecutive.
     ///
     /// Nothing from `index_end` on is read. Entries before it must be committed, since others may be replaced meanwhile.
     pub fn read(&self, log: LogId, mut seek: Seek, index_end: u64, bytes_max: usize) -> Result<Vec<Entry>> {
-        let (mut entries, mut bytes) = (Vec::new(), 0);
-        while let Some(segment) = self.find(log, seek).filter(|segment| segment.start.index < index_end) {
-            let dir = self.log_dir(log);
-            let from = self.point_before(&dir, &segment, seek, index_end).unwrap_or(segment.start);
-            let file = File::open(self.disk(), Segment::path(&dir, segment.start.index), Access::Read)?;
+        let (mut entries, mut bytes, mut first_dir) = (Vec::new(), 0, None);
+        while let Some((segment, dir)) = self.0.find(log, seek).filter(|found| found.0.start.index < index_end) {
+            // One reading never spans a discarded segment, nor two copies of the log.
+            let follows = entries.last().is_none_or(|last: &Entry| segment.start.index <= last.index + 1);
+            if !follows || first_dir.as_ref().is_some_and(|first| *first != dir) {
+                break;
+            }
+            let file = match File::open(&*self.0.disk, segment.name.path(&dir, LOG), Access::Read) {
+                Err(_) if !self.0.holds(log, &segment, &dir) => continue,
+                file => file?,
+            };
+            let from = self.point_before(&dir, &segment, |point| seek.is_before(point) || point.index > index_end);
             let chunk_bytes = (bytes_max - bytes).saturating_add(POINT_SPACING_BYTES as usize);
             let mut scan = Scan::new(&file, from, segment.end.position, chunk_bytes);
             while scan.at.index < index_end.min(segment.end.index) {
                 let entry = scan.next()?;
-                if !seek.is_before(&scan.at) {
+                if !seek.is_before(&scan.at) || entry.index >= index_end {
                     continue;
                 }
                 bytes += entry.size();
@@ -54,63 +50,73 @@ impl Reader {
             if scan.at.index >= index_end {
                 break;
             }
-            seek = Seek::Index(scan.at.index);
+            (seek, first_dir) = (Seek::Index(scan.at.index), Some(dir));
         }
         Ok(entries)
     }
 
-    fn find(&self, log: LogId, seek: Seek) -> Option<Segment> {
-        let logs = self.0.segments.read();
-        let segments = logs.get(&log)?;
-        match seek {
-            // Timestamps come in any order, so a later segment need not have a greater one.
-            Seek::Time(_) => segments.iter().find(|segment| seek.is_before(&segment.end)).copied(),
-            _ => segments.get(segments.partition_point(|segment| !seek.is_before(&segment.end))).copied(),
+    /// `None` if there is no such log, or it is damaged. It touches only memory.
+    pub fn extent(&self, log: LogId) -> Option<Extent> {
+        self.0.view(log, Shelved::extent)
+    }
+
+    /// The last index of the sealed segments that hold nothing from `offset` on, or 0. It touches only memory.
+    pub fn sealed_before(&self, log: LogId, offset: u64) -> u64 {
+        let last = |Shelved { segments, sealed, .. }: &Shelved| {
+            let count =
+                segments.partition_point(|segment| segment.end.offset <= offset && segment.start.index <= *sealed);
+            segments[..count].last().map(|last| last.end.index - 1)
+        };
+        self.0.view(log, last).flatten().unwrap_or(0)
+    }
+
+    /// About how many bytes the log has from `offset` on. It touches only memory.
+    pub fn bytes_from(&self, log: LogId, offset: u64) -> u64 {
+        let share = |Segment { start, end, .. }: &Segment| {
+            let (kept, all) = (end.offset.saturating_sub(offset.max(start.offset)), end.offset - start.offset);
+            (u128::from(end.position) * u128::from(kept) / u128::from(all.max(1))) as u64
+        };
+        self.0.view(log, |shelved| shelved.segments.iter().map(share).sum()).unwrap_or(0)
+    }
+
+    /// The greatest offset from which the log still has `bytes` on disk, or 0. The records of one entry are taken to be
+    /// of one size. Nothing from `index_end` on is read.
+    pub fn offset_keeping(&self, log: LogId, bytes: u64, index_end: u64) -> Result<u64> {
+        let locate = |shelved: &Shelved| {
+            let mut left = bytes;
+            shelved.segments.iter().rev().find_map(|segment| {
+                let position = segment.end.position.checked_sub(left);
+                left = left.saturating_sub(segment.end.position);
+                Some((*segment, position?, self.0.log_dir(log, shelved.generation)))
+            })
+        };
+        let Some((segment, position, dir)) = self.0.view(log, locate).flatten() else { return Ok(0) };
+        let file = match File::open(&*self.0.disk, segment.name.path(&dir, LOG), Access::Read) {
+            Err(_) if !self.0.holds(log, &segment, &dir) => return Ok(0),
+            file => file?,
+        };
+        let too_far = |point: &Point| point.position > position || point.index > index_end;
+        let mut scan = Scan::new(&file, self.point_before(&dir, &segment, too_far), segment.end.position, SCAN_BYTES);
+        while scan.at.index < index_end.min(segment.end.index) {
+            let (before, entry) = (scan.at, scan.next()?);
+            if too_far(&scan.at) {
+                let Envelope { offset, offset_count, .. } = entry.envelope;
+                let share = u64::from(offset_count) * position.saturating_sub(before.position) / entry.size() as u64;
+                return Ok(if offset_count > 0 && entry.index < index_end { offset + share } else { before.offset });
+            }
         }
+        Ok(scan.at.offset)
     }
 
     /// An index that cannot be read is no reason to fail: the segment is then scanned from its start.
-    fn point_before(&self, dir: &Path, segment: &Segment, seek: Seek, index_end: u64) -> Option<Point> {
-        if segment.points == 0 {
-            return None;
+    pub(crate) fn point_before(&self, dir: &Path, segment: &Segment, too_far: impl Fn(&Point) -> bool) -> Point {
+        // Most reads follow the end of the log.
+        if !too_far(&segment.last) {
+            return segment.last;
+        } else if segment.points == 0 {
+            return segment.start;
         }
-        let file = File::open(self.disk(), Segment::index_path(dir, segment.start.index), Access::Read).ok()?;
-        index::search(&file, segment.points, |point| seek.is_before(point) || point.index > index_end).ok()?
-    }
-
-    pub(crate) fn new(disk: Arc<dyn Disk>, dir: PathBuf) -> Self {
-        Self(Arc::new(Shelf { disk, dir, segments: RwLock::default() }))
-    }
-
-    pub(crate) fn disk(&self) -> &dyn Disk {
-        &*self.0.disk
-    }
-
-    pub(crate) fn logs_dir(&self) -> &Path {
-        &self.0.dir
-    }
-
-    pub(crate) fn log_dir(&self, log: LogId) -> PathBuf {
-        self.0.dir.join(log.to_string())
-    }
-
-    /// Makes `segment` the log's last, in place of any that begin where it does.
-    pub(crate) fn publish(&self, log: LogId, segment: Segment) {
-        let mut logs = self.0.segments.write();
-        let segments = logs.entry(log).or_default();
-        segments.pop_if(|last| last.start.index == segment.start.index);
-        segments.push(segment);
-    }
-
-    /// Forgets the segments that begin at or after `index`. Returns them, and the one that is last now.
-    pub(crate) fn withdraw(&self, log: LogId, index: u64) -> (Vec<Segment>, Option<Segment>) {
-        let mut logs = self.0.segments.write();
-        let mut kept = logs.remove(&log).unwrap_or_default();
-        let withdrawn = kept.split_off(kept.partition_point(|segment| segment.start.index < index));
-        let last = kept.last().copied();
-        if last.is_some() {
-            logs.insert(log, kept);
-        }
-        (withdrawn, last)
+        let file = File::open(&*self.0.disk, segment.name.path(dir, INDEX), Access::Read);
+        file.and_then(|file| index::search(&file, segment.points, too_far)).ok().flatten().unwrap_or(segment.start)
     }
 }

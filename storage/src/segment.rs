@@ -1,4 +1,4 @@
-//! One file of consecutive entries, named after the first one's index.
+//! One file of entries in order, named after the index at which it begins.
 
 use std::{
     mem,
@@ -17,29 +17,69 @@ use crate::{
 
 /// Holds the log's id, the first index, and the offset at which the segment begins.
 const PREAMBLE: Preamble<3> = Preamble { magic: *b"CAUCESEG", version: 1 };
-const SCAN_BYTES: usize = 256 << 10;
+pub(crate) const SCAN_BYTES: usize = 256 << 10;
 
 /// What is kept in memory about a segment.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Segment {
+    pub name: Name,
     pub start: Point,
     pub end: Point,
-    /// How many points its index has.
+    /// How many points its index has on disk.
     pub points: u64,
+    /// The index's last point, which may not be among those.
+    pub last: Point,
+}
+
+/// What a segment's files are called.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Name {
+    pub index_first: u64,
+    /// Set once it has been rewritten. It then stands in for all lesser names that begin before its end.
+    pub edition: Option<Edition>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Edition {
+    pub number: u64,
+    pub index_end: u64,
+}
+
+pub(crate) const LOG: &str = "log";
+pub(crate) const INDEX: &str = "idx";
+/// A rewritten segment that is not whole yet.
+pub(crate) const DRAFT: &str = "draft";
+
+impl Name {
+    pub fn original(index_first: u64) -> Self {
+        Self { index_first, edition: None }
+    }
+
+    pub fn path(self, dir: &Path, extension: &str) -> PathBuf {
+        let edition = self.edition.map(|Edition { number, index_end }| format!("-{index_end}-{number}"));
+        dir.join(format!("{:020}{}.{extension}", self.index_first, edition.unwrap_or_default()))
+    }
+
+    /// Also returns the file's extension.
+    pub fn parse(file: &str) -> Option<(Self, &str)> {
+        let (stem, extension) = file.split_once('.')?;
+        let numbers = stem.split('-').map(|number| number.parse().ok()).collect::<Option<Vec<u64>>>()?;
+        let edition = match numbers[1..] {
+            [] => None,
+            [index_end, number] => Some(Edition { number, index_end }),
+            _ => return None,
+        };
+        Some((Self { index_first: numbers[0], edition }, extension))
+    }
+
+    pub fn files(self, dir: &Path) -> [PathBuf; 2] {
+        [LOG, INDEX].map(|extension| self.path(dir, extension))
+    }
 }
 
 impl Segment {
-    pub fn path(dir: &Path, index_first: u64) -> PathBuf {
-        dir.join(format!("{index_first:020}.log"))
-    }
-
-    pub fn index_path(dir: &Path, index_first: u64) -> PathBuf {
-        dir.join(format!("{index_first:020}.idx"))
-    }
-
-    /// The first index of the segment that a file in a log's folder belongs to.
-    pub fn owner_of(name: &str) -> Option<u64> {
-        name.strip_suffix(".log").or(name.strip_suffix(".idx"))?.parse().ok()
+    pub fn preamble(&self, log: LogId) -> Vec<u8> {
+        PREAMBLE.encode([log, self.start.index, self.start.offset])
     }
 }
 
@@ -53,10 +93,11 @@ pub(crate) struct Written {
     pub parts: Vec<Bytes>,
 }
 
-/// Appends to a log's last segment.
+/// Appends to a segment.
 pub(crate) struct SegmentWriter {
     file: File,
     index: IndexWriter,
+    name: Name,
     start: Point,
     /// Counts the entries in `staged` too.
     end: Point,
@@ -66,16 +107,17 @@ pub(crate) struct SegmentWriter {
 }
 
 impl SegmentWriter {
-    pub fn create(disk: &dyn Disk, dir: &Path, log: LogId, index_first: u64, offset: u64) -> Result<Self> {
-        let start = start_point(index_first, offset);
-        let file = File::open(disk, Segment::path(dir, index_first), Access::Write)?;
-        let index = File::open(disk, Segment::index_path(dir, index_first), Access::Write)?;
-        let index = IndexWriter::open(index, log, start, index_first)?;
-        let staged = vec![PREAMBLE.encode([log, index_first, offset]).into()];
-        Ok(Self { file, index, start, end: start, written: 0, staged })
+    /// `extension` is [`LOG`] or [`DRAFT`].
+    pub fn create(disk: &dyn Disk, dir: &Path, log: LogId, name: Name, extension: &str, offset: u64) -> Result<Self> {
+        let start = start_point(name.index_first, offset);
+        let file = File::open(disk, name.path(dir, extension), Access::Write)?;
+        let index =
+            IndexWriter::open(File::open(disk, name.path(dir, INDEX), Access::Write)?, log, start, start.index)?;
+        let staged = vec![PREAMBLE.encode([log, start.index, offset]).into()];
+        Ok(Self { file, index, name, start, end: start, written: 0, staged })
     }
 
-    /// Opens a segment that must hold exactly the entries from `index_first` up to `index_end`. It reads only what
+    /// Opens a segment whose last entry must be the one before `index_end`. It reads only what
     /// follows the last point of the index; damage before that is found by whoever reads it.
     ///
     /// | Found | Done |
@@ -85,14 +127,14 @@ impl SegmentWriter {
     /// | an index that is missing, short or damaged | rebuilt from the entries |
     /// | an entry that is missing or fails its checksum | [`Error::Damaged`](crate::Error::Damaged) |
     /// | another log's file | [`Error::Damaged`](crate::Error::Damaged) |
-    pub fn recover(disk: &dyn Disk, dir: &Path, log: LogId, index_first: u64, index_end: u64) -> Result<Self> {
-        let file = File::open(disk, Segment::path(dir, index_first), Access::Write)?;
+    pub fn recover(disk: &dyn Disk, dir: &Path, log: LogId, name: Name, index_end: u64) -> Result<Self> {
+        let (file, index_first) = (File::open(disk, name.path(dir, LOG), Access::Write)?, name.index_first);
         let [owner, first, offset] = PREAMBLE.read(&file)?;
         if (owner, first) != (log, index_first) {
             return Err(file.damaged(0, "it belongs elsewhere"));
         }
         let start = start_point(index_first, offset);
-        let index = File::open(disk, Segment::index_path(dir, index_first), Access::Write)?;
+        let index = File::open(disk, name.path(dir, INDEX), Access::Write)?;
         let mut index = IndexWriter::open(index, log, start, index_end)?;
 
         let size = file.size()?;
@@ -102,23 +144,33 @@ impl SegmentWriter {
             index.offer(scan.at);
         }
         let end = scan.at;
-        if size < end.position {
+        if size < end.position || end.index != index_end {
             return Err(file.damaged(size, "it ends before its last entry does"));
         }
         index.flush()?;
         file.cut(end.position)?;
-        Ok(Self { file, index, start, end, written: end.position, staged: Vec::new() })
+        Ok(Self { file, index, name, start, end, written: end.position, staged: Vec::new() })
     }
 
     pub fn segment(&self) -> Segment {
-        Segment { start: self.start, end: self.end, points: self.index.count() }
+        Segment {
+            name: self.name,
+            start: self.start,
+            end: self.end,
+            points: self.index.count(),
+            last: self.index.last(),
+        }
     }
 
     pub fn stage(&mut self, entry: Entry) {
-        assert_eq!(entry.index, self.end.index, "entries are appended in order");
+        assert!(entry.index >= self.end.index, "entries are appended in order");
         self.end = self.end.after(&entry);
         self.index.offer(self.end);
         self.staged.extend([entry.frame_head(), entry.payload]);
+    }
+
+    pub fn bytes_staged(&self) -> u64 {
+        self.end.position - self.written
     }
 
     /// Writes what is staged, if anything is.
@@ -129,7 +181,7 @@ impl SegmentWriter {
         let parts = mem::take(&mut self.staged);
         let position = mem::replace(&mut self.written, self.end.position);
         self.file.write(position, &parts.iter().map(|part| &part[..]).collect::<Vec<_>>())?;
-        self.index.flush()?;
+        self.index.flush_if_due()?;
         Ok(Some(Written { position, parts }))
     }
 
@@ -137,7 +189,7 @@ impl SegmentWriter {
         self.file.sync()
     }
 
-    pub fn sync_index(&self) -> Result<()> {
+    pub fn sync_index(&mut self) -> Result<()> {
         self.index.sync()
     }
 }
@@ -171,7 +223,7 @@ impl<'a> Scan<'a> {
         self.fill(size)?;
         let entry = Entry::from_frame(self.buffer.split_to(size))
             .ok_or_else(|| self.file.damaged(self.at.position, "an entry fails its checksum"))?;
-        if entry.index != self.at.index {
+        if entry.index < self.at.index {
             return Err(self.file.damaged(self.at.position, "an entry is out of place"));
         }
         self.at = self.at.after(&entry);

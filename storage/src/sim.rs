@@ -2,41 +2,110 @@
 
 use std::{
     collections::BTreeMap,
+    ffi::{OsStr, OsString},
     io::{self, ErrorKind},
+    ops::Range,
     path::{Path, PathBuf},
     sync::Arc,
 };
 
 use parking_lot::{Mutex, MutexGuard};
 
-use crate::{Access, Disk, DiskFile};
+use crate::{Access, Disk, DiskFile, Space};
 
 const SECTOR_BYTES: usize = 512;
+const UNLIMITED_BYTES: u64 = 1 << 40;
 
-/// Clones share one disk.
+/// Clones share one disk. Paths are absolute.
 #[derive(Clone, Default)]
 pub struct SimDisk(Arc<Mutex<State>>);
 
 #[derive(Default)]
 struct State {
-    names: BTreeMap<PathBuf, Node>,
-    names_durable: BTreeMap<PathBuf, Node>,
+    /// The root is the first, once anything has been created.
+    dirs: Vec<Dir>,
     files: Vec<Contents>,
     /// How many more changes succeed, if that is limited.
     changes_left: Option<u64>,
     fail_next_sync: bool,
+    /// What all files together may hold, if that is limited.
+    capacity: Option<u64>,
 }
 
 #[derive(Clone, Copy)]
 enum Node {
-    Dir,
+    Dir(usize),
     File(usize),
+}
+
+#[derive(Default)]
+struct Dir {
+    names: BTreeMap<OsString, Node>,
+    /// What the names that have changed since the last sync were then.
+    unsynced: BTreeMap<OsString, Option<Node>>,
+}
+
+impl Dir {
+    fn set(&mut self, name: &OsStr, node: Option<Node>) -> Option<Node> {
+        let old = self.names.remove(name);
+        self.names.extend(node.map(|node| (name.to_owned(), node)));
+        self.unsynced.entry(name.to_owned()).or_insert(old);
+        old
+    }
 }
 
 #[derive(Default)]
 struct Contents {
     cached: Vec<u8>,
     durable: Vec<u8>,
+    /// The two differ only within this.
+    dirty: Option<Range<usize>>,
+}
+
+impl Contents {
+    fn soil(&mut self, range: Range<usize>) {
+        let old = self.dirty.take().unwrap_or(range.clone());
+        self.dirty = Some(old.start.min(range.start)..old.end.max(range.end));
+    }
+}
+
+impl State {
+    fn find(&self, path: &Path) -> Option<Node> {
+        path.iter().skip(1).try_fold(Node::Dir(0), |node, name| match node {
+            Node::Dir(number) => self.dirs.get(number)?.names.get(name).copied(),
+            Node::File(_) => None,
+        })
+    }
+
+    fn dir(&mut self, path: &Path) -> io::Result<&mut Dir> {
+        let Some(Node::Dir(number)) = self.find(path) else { return Err(ErrorKind::NotFound.into()) };
+        self.dirs.get_mut(number).ok_or(ErrorKind::NotFound.into())
+    }
+
+    /// Returns what had that name.
+    fn set(&mut self, path: &Path, node: Option<Node>) -> io::Result<Option<Node>> {
+        let (dir, name) = path.parent().zip(path.file_name()).ok_or(ErrorKind::InvalidInput)?;
+        Ok(self.dir(dir)?.set(name, node))
+    }
+
+    fn walk(&self, dir: usize, path: &mut Vec<OsString>, visit: &mut impl FnMut(&[OsString], &OsStr, usize)) {
+        for (name, node) in self.dirs.get(dir).into_iter().flat_map(|dir| &dir.names) {
+            match *node {
+                Node::File(number) => visit(path, name, number),
+                Node::Dir(number) => {
+                    path.push(name.clone());
+                    self.walk(number, path, visit);
+                    path.pop();
+                }
+            }
+        }
+    }
+
+    fn used(&self) -> u64 {
+        let mut used = 0;
+        self.walk(0, &mut Vec::new(), &mut |_, _, number| used += self.files[number].cached.len() as u64);
+        used
+    }
 }
 
 impl SimDisk {
@@ -50,18 +119,31 @@ impl SimDisk {
         self.0.lock().fail_next_sync = true;
     }
 
+    /// Leaves room for only this many more bytes, or lifts the limit.
+    pub fn limit_free_space(&self, bytes: Option<u64>) {
+        let mut state = self.0.lock();
+        state.capacity = bytes.map(|bytes| state.used() + bytes);
+    }
+
+    pub fn files(&self) -> Vec<PathBuf> {
+        let mut paths = Vec::new();
+        let mut collect = |dir: &[OsString], name: &OsStr, _| paths.push(PathBuf::from_iter(dir).join(name));
+        self.0.lock().walk(0, &mut vec!["/".into()], &mut collect);
+        paths
+    }
+
     /// Each unsynced name, size and sector is kept or lost, at random.
     pub fn cut_power(&self, rng: &mut fastrand::Rng) {
         let state = &mut *self.0.lock();
         (state.changes_left, state.fail_next_sync) = (None, false);
-        let mut names = BTreeMap::new();
-        for path in state.names.keys().chain(state.names_durable.keys()).collect::<std::collections::BTreeSet<_>>() {
-            let node = if rng.bool() { &state.names } else { &state.names_durable }.get(path);
-            let reachable = path.parent().is_none_or(|dir| dir.parent().is_none() || names.contains_key(dir));
-            names.extend(node.filter(|_| reachable).map(|&node| (path.clone(), node)));
+        for dir in &mut state.dirs {
+            for (name, durable) in std::mem::take(&mut dir.unsynced).into_iter().filter(|_| rng.bool()) {
+                dir.set(&name, durable);
+            }
+            dir.unsynced.clear();
         }
-        (state.names, state.names_durable) = (names.clone(), names);
-        for Contents { cached, durable } in state.files.iter_mut().filter(|file| file.cached != file.durable) {
+        for Contents { cached, durable, dirty } in state.files.iter_mut().filter(|file| file.dirty.is_some()) {
+            *dirty = None;
             durable.resize(if rng.bool() { cached.len() } else { durable.len() }, 0);
             for (old, new) in durable.chunks_mut(SECTOR_BYTES).zip(cached.chunks(SECTOR_BYTES)) {
                 let common = old.len().min(new.len());
@@ -79,10 +161,11 @@ impl SimDisk {
     /// If there is no such file.
     pub fn tamper(&self, path: &Path, change: impl FnOnce(&mut Vec<u8>)) {
         let state = &mut *self.0.lock();
-        let Some(&Node::File(number)) = state.names.get(path) else { panic!("no file {}", path.display()) };
+        let Some(Node::File(number)) = state.find(path) else { panic!("no file {}", path.display()) };
         let file = &mut state.files[number];
         change(&mut file.cached);
         file.durable.clone_from(&file.cached);
+        file.dirty = None;
     }
 
     fn change(&self) -> io::Result<MutexGuard<'_, State>> {
@@ -97,10 +180,10 @@ impl SimDisk {
 impl Disk for SimDisk {
     fn open(&self, path: &Path, access: Access) -> io::Result<Box<dyn DiskFile>> {
         let state = &mut *self.0.lock();
-        let number = match state.names.get(path) {
-            Some(&Node::File(number)) => number,
-            None if access == Access::Write && path.parent().is_some_and(|dir| state.names.contains_key(dir)) => {
-                state.names.insert(path.to_owned(), Node::File(state.files.len()));
+        let number = match state.find(path) {
+            Some(Node::File(number)) => number,
+            None if access == Access::Write => {
+                state.set(path, Some(Node::File(state.files.len())))?;
                 state.files.push(Contents::default());
                 state.files.len() - 1
             }
@@ -110,30 +193,39 @@ impl Disk for SimDisk {
     }
 
     fn create_dir(&self, path: &Path) -> io::Result<()> {
-        self.change()?.names.extend(path.ancestors().map(|dir| (dir.to_owned(), Node::Dir)));
+        let state = &mut *self.change()?;
+        state.dirs.resize_with(state.dirs.len().max(1), Dir::default);
+        let missing: Vec<_> = path.ancestors().take_while(|dir| state.find(dir).is_none()).collect();
+        for dir in missing.into_iter().rev() {
+            state.set(dir, Some(Node::Dir(state.dirs.len())))?;
+            state.dirs.push(Dir::default());
+        }
         Ok(())
     }
 
     fn list(&self, dir: &Path) -> io::Result<Vec<String>> {
-        let state = self.0.lock();
-        let children = state.names.keys().filter(|path| path.parent() == Some(dir));
-        Ok(children.filter_map(|path| Some(path.file_name()?.to_str()?.to_owned())).collect())
+        Ok(self.0.lock().dir(dir)?.names.keys().map(|name| name.to_string_lossy().into_owned()).collect())
     }
 
     fn sync_dir(&self, dir: &Path) -> io::Result<()> {
-        let State { names, names_durable, .. } = &mut *self.change()?;
-        names_durable.retain(|path, _| {
-            let child = path.ancestors().find(|ancestor| ancestor.parent() == Some(dir));
-            child.is_none_or(|child| names.contains_key(child))
-        });
-        let children = names.iter().filter(|(path, _)| path.parent() == Some(dir));
-        names_durable.extend(children.map(|(path, &node)| (path.clone(), node)));
-        Ok(())
+        self.change()?.dir(dir).map(|dir| dir.unsynced.clear())
     }
 
     fn remove(&self, path: &Path) -> io::Result<()> {
-        self.change()?.names.retain(|name, _| !name.starts_with(path));
+        let _absent = self.change()?.set(path, None);
         Ok(())
+    }
+
+    fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
+        let state = &mut *self.change()?;
+        state.set(to, Some(state.find(from).ok_or(ErrorKind::NotFound)?))?;
+        state.set(from, None).map(drop)
+    }
+
+    fn space(&self, _: &Path) -> io::Result<Space> {
+        let state = self.0.lock();
+        let free = state.capacity.map_or(UNLIMITED_BYTES, |capacity| capacity.saturating_sub(state.used()));
+        Ok(Space { free, total: UNLIMITED_BYTES })
     }
 }
 
@@ -155,25 +247,36 @@ impl DiskFile for SimFile {
 
     fn write(&self, position: u64, parts: &[&[u8]]) -> io::Result<()> {
         let (bytes, position) = (parts.concat(), position as usize);
-        let cached = &mut self.disk.change()?.files[self.number].cached;
-        cached.resize(cached.len().max(position + bytes.len()), 0);
-        cached[position..][..bytes.len()].copy_from_slice(&bytes);
+        let (state, end) = (&mut *self.disk.change()?, position + bytes.len());
+        let size = state.files[self.number].cached.len();
+        if end > size && state.capacity.is_some_and(|capacity| state.used() + (end - size) as u64 > capacity) {
+            return Err(ErrorKind::StorageFull.into());
+        }
+        let file = &mut state.files[self.number];
+        file.cached.resize(size.max(end), 0);
+        file.cached[position..end].copy_from_slice(&bytes);
+        file.soil(position.min(size)..end);
         Ok(())
     }
 
     fn truncate(&self, size: u64) -> io::Result<()> {
-        self.disk.change()?.files[self.number].cached.resize(size as usize, 0);
+        let (file, size) = (&mut self.disk.change()?.files[self.number], size as usize);
+        file.soil(size.min(file.cached.len())..size.max(file.cached.len()));
+        file.cached.resize(size, 0);
         Ok(())
     }
 
     fn sync(&self) -> io::Result<()> {
         let state = &mut *self.disk.change()?;
-        let file = &mut state.files[self.number];
+        let Contents { cached, durable, dirty } = &mut state.files[self.number];
+        let dirty = dirty.take().unwrap_or_default();
         if std::mem::take(&mut state.fail_next_sync) {
-            file.cached.clone_from(&file.durable);
+            cached.clone_from(durable);
             return Err(io::Error::other("the simulated sync failed"));
         }
-        file.durable.clone_from(&file.cached);
+        let dirty = dirty.start.min(cached.len())..dirty.end.min(cached.len());
+        durable.resize(cached.len(), 0);
+        durable[dirty.clone()].copy_from_slice(&cached[dirty]);
         Ok(())
     }
 }

@@ -32,6 +32,24 @@ pub struct Settings {
     pub segment_bytes: u64,
     #[prost(message, required, tag = "5")]
     pub terms: Terms,
+    /// The owner's name for this copy of the log.
+    #[prost(uint64, tag = "6")]
+    pub replica: u64,
+    /// Names the log's folder. 0 for a log that began empty, and random for one that came from a peer.
+    #[prost(fixed64, tag = "7")]
+    pub generation: u64,
+    /// Entries up to here may have been compacted or discarded. All after it are there as they were written.
+    #[prost(uint64, tag = "8")]
+    pub floor: u64,
+    /// The segments that held the entries up to here are gone; <= `floor`.
+    #[prost(uint64, tag = "9")]
+    pub discarded: u64,
+    /// Entries up to here are in segments that take no more.
+    #[prost(uint64, tag = "10")]
+    pub sealed: u64,
+    /// The offset after the last record in those.
+    #[prost(uint64, tag = "11")]
+    pub offset_sealed: u64,
 }
 
 /// A small state that the owner derived from the entries up to `index`, so that a restart need not read them.
@@ -43,7 +61,7 @@ pub struct Checkpoint {
     pub state: Bytes,
 }
 
-/// The term of every entry of a log, as runs.
+/// The term of every entry from a log's floor on, as runs.
 #[derive(Clone, PartialEq, Message)]
 pub struct Terms {
     #[prost(message, repeated, tag = "1")]
@@ -71,6 +89,11 @@ impl Terms {
             self.runs.push(Run { index_first: index, term });
         }
         begins
+    }
+
+    /// Forgets the entries before `index`.
+    pub fn trim(&mut self, index: u64) {
+        self.runs.drain(..self.runs.partition_point(|run| run.index_first <= index).saturating_sub(1));
     }
 
     /// Forgets the entries from `index` on.

@@ -11,19 +11,30 @@ use bytes::Bytes;
 
 use crate::{
     Checkpoint, Disk, Entry, Error, LogId, LogState, Reader, Result, Settings,
-    journal::{Change, Journal, Round, SegmentCopy},
+    journal::{self, Change, Journal, Round, SegmentCopy},
     log::Log,
+    shelf::Shelf,
 };
 
 const LOGS_DIR: &str = "logs";
+/// The most that one log copies into the journal in a round. Beyond it, syncing the segment beats writing twice.
+const COPY_BYTES_MAX: u64 = 128 << 10;
+/// Nothing is copied in a round whose copies would fill this share of the journal, and so soon force those syncs anyway.
+const BULK_DIVISOR: u64 = 8;
+/// From this many segments on, it pays to have the file system write them all out together before each is synced.
+const WRITE_BACK_LOGS_MIN: usize = 64;
 
 /// One change to one log.
 #[derive(Clone, Debug)]
 pub enum Op {
+    /// An empty log.
     Create {
+        replica: u64,
         membership: Bytes,
         segment_bytes: u64,
     },
+    /// Puts a finished [`LogDraft`](crate::LogDraft) in the place of the log, if there is one.
+    Replace(Box<LogState>),
     /// Consecutive entries. They replace any that the log has from the first one's index on.
     Append(Vec<Entry>),
     Vote {
@@ -32,13 +43,21 @@ pub enum Op {
     },
     Commit(u64),
     Checkpoint(Checkpoint),
+    Membership(Bytes),
+    SegmentBytes(u64),
+    /// Closes the segment that is being written.
+    Seal,
+    /// Promises not to need the committed entries up to here as they are.
+    Floor(u64),
+    /// Deletes the sealed segments that end at or before both this index and the floor.
+    Discard(u64),
     Remove,
 }
 
 /// The single writer of a data folder's logs.
 pub struct Storage {
     journal: Journal,
-    reader: Reader,
+    shelf: Arc<Shelf>,
     logs: BTreeMap<LogId, Log>,
     /// The logs that the round in progress has changed or removed.
     touched: BTreeSet<LogId>,
@@ -49,6 +68,9 @@ pub struct Storage {
 }
 
 impl Storage {
+    /// All that it keeps in its folder.
+    pub const NAMES: [&str; 3] = [journal::NAMES[0], journal::NAMES[1], LOGS_DIR];
+
     /// Prepares an existing, empty folder. `salt` must be random.
     pub fn format(disk: &dyn Disk, dir: &Path, journal_bytes: u64, salt: u32) -> Result<()> {
         let logs = dir.join(LOGS_DIR);
@@ -56,34 +78,42 @@ impl Storage {
         Journal::format(disk, dir, journal_bytes, salt)
     }
 
-    /// Recovers every log to where the journal says it ends. Anything missing before that is an error.
+    /// Recovers every log to where the journal says it ends. One that lacks anything before that is marked as
+    /// [damaged](Self::damage). Only damage to the journal is an error.
     pub fn open(disk: Arc<dyn Disk>, dir: &Path) -> Result<Self> {
         let (journal, changes) = Journal::open(&*disk, dir)?;
-        let reader = Reader::new(disk, dir.join(LOGS_DIR));
+        let shelf = Arc::new(Shelf::new(disk, dir.join(LOGS_DIR)));
         let mut logs = BTreeMap::new();
         for (id, (state, copies)) in replay(changes) {
-            logs.insert(id, Log::recover(id, state, copies, reader.clone())?);
+            logs.insert(id, Log::recover(id, state, copies, shelf.clone())?);
         }
-        let names = reader.disk().list(reader.logs_dir()).map_err(Error::io("list", reader.logs_dir()))?;
-        for unknown in names.iter().filter_map(|name| name.parse().ok()).filter(|id| !logs.contains_key(id)) {
+        let (used, dir): (BTreeSet<_>, _) = (logs.values().map(|log| &log.dir).collect(), &shelf.dir);
+        shelf.disk.create_dir(dir).map_err(Error::io("create", dir))?;
+        let names = shelf.disk.list(dir).map_err(Error::io("list", dir))?;
+        let ours = names.iter().filter(|name| name.starts_with(|first: char| first.is_ascii_digit()));
+        for unused in ours.map(|name| dir.join(name)).filter(|path| !used.contains(path)) {
             // Its removal was interrupted, or its creation never acknowledged. In that case it may be created again.
-            let path = reader.log_dir(unknown);
-            reader.disk().remove(&path).map_err(Error::io("remove", &path))?;
+            shelf.disk.remove(&unused).map_err(Error::io("remove", &unused))?;
         }
-        reader.disk().sync_dir(reader.logs_dir()).map_err(Error::io("sync", reader.logs_dir()))?;
+        shelf.disk.sync_dir(dir).map_err(Error::io("sync", dir))?;
 
         let touched = BTreeSet::new();
-        let mut storage = Self { journal, reader, logs, touched, sealed: false, failed: false, garbage: Vec::new() };
+        let mut storage = Self { journal, shelf, logs, touched, sealed: false, failed: false, garbage: Vec::new() };
         storage.restart_journal()?;
         Ok(storage)
     }
 
     pub fn reader(&self) -> Reader {
-        self.reader.clone()
+        Reader(self.shelf.clone())
     }
 
     pub fn logs(&self) -> impl Iterator<Item = (LogId, &LogState)> {
         self.logs.iter().map(|(&id, log)| (id, log.state()))
+    }
+
+    /// Why a log could not be recovered. It keeps its state, and can only be replaced or removed.
+    pub fn damage(&self, log: LogId) -> Option<&Error> {
+        self.logs.get(&log)?.damage.as_ref()
     }
 
     /// Carries out `ops` in order, and returns once all are durable. After an error, every later call fails too: a
@@ -104,7 +134,7 @@ impl Storage {
         })
     }
 
-    /// The folders of removed logs. Deleting them can take seconds, so it is left to another thread.
+    /// The files and folders that no log needs any more. Deleting them can take seconds, so it is left to another thread.
     pub fn take_garbage(&mut self) -> Vec<PathBuf> {
         mem::take(&mut self.garbage)
     }
@@ -120,10 +150,16 @@ impl Storage {
 
     fn stage(&mut self, id: LogId, op: Op) -> Result<()> {
         match op {
-            Op::Create { membership, segment_bytes } => {
-                let settings = Settings { membership, segment_bytes, ..Settings::default() };
-                let log = Log::new(id, LogState { settings, index_next: 1, ..LogState::default() }, self.reader());
+            Op::Create { replica, membership, segment_bytes } => {
+                let settings = Settings { replica, membership, segment_bytes, ..Settings::default() };
+                let log = Log::create(id, settings, self.shelf.clone());
                 assert!(self.logs.insert(id, log).is_none(), "log {id} is created once");
+                self.touched.insert(id);
+            }
+            Op::Replace(state) => {
+                let mut log = Log::recover(id, *state, Vec::new(), self.shelf.clone())?;
+                log.damage.take().map_or(Ok(()), Err)?;
+                self.garbage.extend(self.logs.insert(id, log).map(|old| old.dir));
                 self.touched.insert(id);
             }
             Op::Append(entries) => {
@@ -133,14 +169,21 @@ impl Storage {
                 let log = self.touch(id);
                 entries.into_iter().try_for_each(|entry| log.append(entry))?;
             }
-            Op::Vote { term, vote } => self.touch(id).vote(term, vote),
+            Op::Vote { term, vote } => self.touch(id).set(|settings| (settings.term, settings.vote) = (term, vote)),
             Op::Commit(index) => self.touch(id).commit(index),
             Op::Checkpoint(checkpoint) => self.touch(id).checkpoint(checkpoint),
+            Op::Membership(membership) => self.touch(id).set(|settings| settings.membership = membership),
+            Op::SegmentBytes(bytes) => self.touch(id).set(|settings| settings.segment_bytes = bytes),
+            Op::Seal => self.touch(id).seal()?,
+            Op::Floor(index) => self.touch(id).raise_floor(index),
+            Op::Discard(index) => {
+                let files = self.touch(id).discard(index);
+                self.garbage.extend(files);
+            }
             Op::Remove => {
-                self.touch(id);
-                self.logs.remove(&id);
-                self.reader.withdraw(id, 0);
-                self.garbage.push(self.reader.log_dir(id));
+                self.shelf.set(id, None);
+                self.garbage.extend(self.logs.remove(&id).map(|old| old.dir));
+                self.touched.insert(id);
             }
         }
         Ok(())
@@ -148,7 +191,7 @@ impl Storage {
 
     fn touch(&mut self, id: LogId) -> &mut Log {
         self.touched.insert(id);
-        self.logs.get_mut(&id).expect("a log is created before it is changed")
+        self.logs.get_mut(&id).filter(|log| log.damage.is_none()).expect("only a whole log is changed")
     }
 
     /// The journal learns the shorter end first. Otherwise a crash would leave it vouching for bytes that are gone.
@@ -163,24 +206,42 @@ impl Storage {
         if self.touched.is_empty() {
             return Ok(());
         }
-        let mut round = Round::default();
-        for id in mem::take(&mut self.touched) {
+        let (touched, mut round, mut large) = (mem::take(&mut self.touched), Round::default(), Vec::new());
+        let staged = touched.iter().filter_map(|id| self.logs.get(id)).map(Log::bytes_staged);
+        let is_bulk =
+            staged.filter(|&bytes| bytes <= COPY_BYTES_MAX).sum::<u64>() > self.journal.capacity() / BULK_DIVISOR;
+        for id in &touched {
+            if let Some(log) = self.logs.get_mut(id)
+                && log.flush(if is_bulk { 0 } else { COPY_BYTES_MAX })?
+            {
+                large.push(*id);
+            }
+        }
+        self.sync(&large)?;
+        for id in touched {
             round.changes.push(match self.logs.get_mut(&id) {
-                Some(log) => {
-                    if log.flush()? {
-                        log.sync()?;
-                    }
-                    log.take_change()
-                }
+                Some(log) => log.take_change(),
                 None => Change { log: id, removed: true, ..Change::default() },
             });
         }
         self.sealed = false;
-        if self.journal.has_room_for(&round) { self.journal.append(&round) } else { self.restart_journal() }
+        match self.journal.has_room_for(&round) {
+            true => self.journal.append(&round)?,
+            false => self.restart_journal()?,
+        }
+        round.changes.iter().filter_map(|change| self.logs.get(&change.log)).for_each(Log::publish_marks);
+        Ok(())
+    }
+
+    fn sync(&mut self, ids: &[LogId]) -> Result<()> {
+        if ids.iter().filter(|id| !self.logs[id].is_synced()).count() >= WRITE_BACK_LOGS_MIN {
+            self.shelf.disk.write_back(&self.shelf.dir);
+        }
+        ids.iter().try_for_each(|id| self.logs.get_mut(id).map_or(Ok(()), Log::sync))
     }
 
     fn restart_journal(&mut self) -> Result<()> {
-        self.logs.values_mut().try_for_each(Log::sync)?;
+        self.sync(&Vec::from_iter(self.logs.keys().copied()))?;
         self.journal.restart(Round { changes: self.logs.values_mut().map(Log::take_whole_state).collect() })
     }
 }

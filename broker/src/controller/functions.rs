@@ -5,17 +5,19 @@ use std::collections::BTreeSet;
 use bytes::Bytes;
 use cauce_proto::{
     Error, Reason, Result,
-    internal::{CommandResult, FunctionRecord, Input, ModuleRef, Output, Placement},
+    internal::{CommandResult, FunctionRecord, Input, Inspection, ModuleRef, Output, Placement},
     v1::{DeployFunctionRequest, Edge},
 };
 use cauce_record::limits::MODULE_BYTES_MAX;
-use cauce_runtime::{Fault, Module};
+use cauce_runtime::Fault;
 
-use super::{Edit, bounded, check_name};
+use super::{Edit, bounded, check_name, moves};
 use crate::{
     broker::{Broker, blocking},
     catalog::{self, Catalog},
-    modules,
+    guest::Guest,
+    modules::{self, Module},
+    placement,
 };
 
 const CHUNK_BYTES: usize = 1 << 20;
@@ -56,7 +58,7 @@ impl Upload {
     }
 
     /// Its record goes first, so that the chunks of an interrupted upload are found and deleted by a later command.
-    async fn store(&self, edit: &mut Edit) -> Result<()> {
+    async fn store(&self, edit: &mut Edit<'_>) -> Result<()> {
         if edit.catalog.functions.values().any(|function| function.module.as_ref() == Some(&self.reference)) {
             return Ok(());
         }
@@ -74,7 +76,7 @@ impl Upload {
 
 pub(super) async fn deploy(
     broker: &Broker,
-    edit: &mut Edit,
+    edit: &mut Edit<'_>,
     request: DeployFunctionRequest,
     upload: Option<Upload>,
 ) -> Result<CommandResult> {
@@ -104,7 +106,7 @@ pub(super) async fn deploy(
         ));
     }
     // A runaway guest must meet its own limit, which fails its record, before the pool's, which only makes it wait.
-    let memory_max = broker.budget.guests as u64 / 2;
+    let memory_max = broker.platform.tuning.budget.guests as u64 / 2;
     function.memory_bytes_max =
         bounded("the memory limit", request.memory_bytes_max, function.memory_bytes_max, MEMORY_BYTES_MIN, memory_max)?;
     function.record_ms_max =
@@ -115,7 +117,7 @@ pub(super) async fn deploy(
         (None, Some(_)) => broker.modules.load(&function).await?,
         (None, None) => return Err(Error::invalid("the module is empty: a new function needs a .wasm file")),
     };
-    check_start(module, &function).await?;
+    check_start(modules::guest(&module, &function, &catalog)).await?;
     if let Some(upload) = upload {
         upload.store(edit).await?;
         function.module = Some(upload.reference);
@@ -155,29 +157,33 @@ pub(super) fn topics_of(function: &FunctionRecord) -> impl Iterator<Item = (u64,
     inputs.chain(function.outputs.iter().map(|output| (output.topic, output.name.as_str())))
 }
 
-fn changed(function: FunctionRecord) -> CommandResult {
-    CommandResult { topic: None, functions: vec![function] }
+/// On the same brokers in the same order, so that a task is led where its input is.
+pub(super) fn tasks_for(edit: &mut Edit, partitions: &[Placement]) -> Vec<Placement> {
+    let task = |input| placement::found(edit.new_id(), moves::records(edit, &placement::brokers(input)));
+    partitions.iter().map(task).collect()
 }
 
-async fn create(broker: &Broker, edit: &mut Edit, request: &DeployFunctionRequest) -> Result<FunctionRecord> {
+fn changed(function: FunctionRecord) -> CommandResult {
+    CommandResult { functions: vec![function], ..CommandResult::default() }
+}
+
+async fn create(broker: &Broker, edit: &mut Edit<'_>, request: &DeployFunctionRequest) -> Result<FunctionRecord> {
     let name = request
         .inputs
         .first()
         .ok_or_else(|| Error::invalid("a new function needs a topic to read: give it an input"))?;
     let topic = edit.catalog.topic(name)?.clone();
     edit.check_room(topic.partitions.len())?;
-    let offsets_start = match request.from() {
-        Edge::Latest => broker.inspect(&topic.partitions).await?.iter().map(|partition| partition.end).collect(),
-        Edge::Earliest | Edge::Unspecified => vec![0; topic.partitions.len()],
-    };
+    // What had expired before the function existed is not something that it missed.
+    let edge = |partition: &Inspection| if request.from() == Edge::Latest { partition.end } else { partition.start };
+    let offsets_start = broker.inspect(&topic.partitions).await?.iter().map(edge).collect();
     Ok(FunctionRecord {
         id: edit.new_id(),
         name: request.name.clone(),
         inputs: vec![Input { topic: topic.id, name: name.clone(), offsets_start }],
-        memory_bytes_max: MEMORY_BYTES_DEFAULT.min(broker.budget.guests as u64 / 2),
+        memory_bytes_max: MEMORY_BYTES_DEFAULT.min(broker.platform.tuning.budget.guests as u64 / 2),
         record_ms_max: RECORD_MS_DEFAULT,
-        // On the same brokers in the same order, so that a task is led where its input is.
-        tasks: topic.partitions.iter().map(|input| Placement { group: edit.new_id(), ..input.clone() }).collect(),
+        tasks: tasks_for(edit, &topic.partitions),
         ..FunctionRecord::default()
     })
 }
@@ -222,10 +228,9 @@ fn check_cycles(catalog: &Catalog, function: &FunctionRecord) -> Result<()> {
     Ok(())
 }
 
-async fn check_start(module: Module, function: &FunctionRecord) -> Result<()> {
-    let sandbox = modules::sandbox(module, function);
+async fn check_start(guest: Box<dyn Guest>) -> Result<()> {
     blocking(move || {
-        sandbox.check().map_err(|fault| match fault {
+        guest.check().map_err(|fault| match fault {
             Fault::Crowded => Error::unavailable(format_args!("the function {fault}")),
             Fault::Settings(_) => {
                 Error::invalid(format_args!("the function {fault}. Correct them with --set or --unset"))

@@ -1,16 +1,20 @@
 //! Changes the metadata. It runs on whichever broker leads the metadata group, and keeps nothing between commands.
 
+mod balance;
+mod brokers;
 mod functions;
-mod placement;
+mod moves;
 mod topics;
 
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc};
 
 use cauce_proto::{
     Error, Result,
     internal::{ClusterRecord, Command, CommandResult, command::Kind},
 };
+use cauce_replication::GroupId;
 use rustix::process::{Resource, getrlimit};
+use tokio::sync::MutexGuard;
 
 use crate::{
     broker::Broker,
@@ -26,7 +30,7 @@ const FILES_PER_GROUP: usize = 2;
 const FILES_OTHER: usize = 2048;
 
 pub async fn execute(broker: &Broker, command: Command) -> Result<CommandResult> {
-    let leadership = broker.node.directory().leadership(METADATA_GROUP).unwrap_or_default();
+    let leadership = broker.directory().leadership(METADATA_GROUP).unwrap_or_default();
     if leadership.term.is_none() {
         return Err(Error::not_leader(leadership.leader));
     }
@@ -37,33 +41,56 @@ pub async fn execute(broker: &Broker, command: Command) -> Result<CommandResult>
         _ => None,
     };
 
-    let _turn = broker.control.lock().await;
-    let session = Session::open(&broker.node, METADATA_GROUP).await?;
-    let catalog = broker.catalog();
-    let mut edit = Edit { cluster: catalog.cluster.clone(), catalog, session, changes: Changes::new() };
+    let mut edit = Edit::open(broker).await?;
     let result = match kind {
         Kind::CreateTopic(request) => topics::create(&mut edit, request),
+        Kind::AlterTopic(request) => topics::alter(broker, &mut edit, request).await,
         Kind::DeleteTopic(request) => topics::delete(&mut edit, &request.name),
         Kind::DeployFunction(request) => functions::deploy(broker, &mut edit, request, upload).await,
         Kind::PauseFunction(request) => functions::pause(&mut edit, &request.name),
         Kind::ResumeFunction(request) => functions::resume(&mut edit, &request.name),
         Kind::DeleteFunction(request) => functions::delete(&mut edit, &request.name),
+        Kind::AddBroker(request) => brokers::add(&mut edit, request),
+        Kind::DrainBroker(request) => brokers::drain(&mut edit, request),
+        Kind::RemoveBroker(request) => brokers::remove(&mut edit, request.id),
+        Kind::ReplaceBroker(request) => brokers::replace(broker, &mut edit, request).await,
+        Kind::Join(join) => brokers::join(broker, &mut edit, join).await,
     }?;
-    edit.changes.extend([catalog::put_cluster(&edit.cluster)]);
-    edit.session.commit(edit.changes).await?;
-    Ok(result)
+    edit.commit().await.map(|()| result)
+}
+
+/// Ends the moves of groups that have reached these revisions of their placements.
+pub async fn settle(broker: &Broker, arrived: BTreeMap<GroupId, u32>) -> Result<()> {
+    let mut edit = Edit::open(broker).await?;
+    moves::settle(&mut edit, &arrived);
+    edit.commit().await
 }
 
 /// One command's changes, which commit together.
-struct Edit {
+struct Edit<'a> {
     /// As it is before them. Nothing else can change it while the session lasts.
     catalog: Arc<Catalog>,
     cluster: ClusterRecord,
     session: Session,
     changes: Changes,
+    _turn: MutexGuard<'a, ()>,
 }
 
-impl Edit {
+impl<'a> Edit<'a> {
+    async fn open(broker: &'a Broker) -> Result<Self> {
+        let _turn = broker.control.lock().await;
+        let session = Session::open(&broker.node, METADATA_GROUP).await?;
+        let catalog = broker.catalog();
+        Ok(Self { cluster: catalog.cluster.clone(), catalog, session, changes: Changes::new(), _turn })
+    }
+
+    async fn commit(mut self) -> Result<()> {
+        moves::dismiss(&mut self)?;
+        self.cluster.revision += 1;
+        self.changes.extend([catalog::put_cluster(&self.cluster)]);
+        self.session.commit(self.changes).await
+    }
+
     fn new_id(&mut self) -> u64 {
         self.cluster.id_next += 1;
         self.cluster.id_next - 1

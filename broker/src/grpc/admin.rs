@@ -21,6 +21,7 @@ translate!(Topics {
     create_topic(CreateTopicRequest) -> CreateTopicResponse;
     list_topics(ListTopicsRequest) -> ListTopicsResponse;
     describe_topic(DescribeTopicRequest) -> DescribeTopicResponse;
+    alter_topic(AlterTopicRequest) -> AlterTopicResponse;
     delete_topic(DeleteTopicRequest) -> DeleteTopicResponse;
 });
 
@@ -40,4 +41,10 @@ translate!(Groups {
 
 translate!(Cluster {
     describe_cluster(DescribeClusterRequest) -> DescribeClusterResponse;
+    get_cluster_status(GetClusterStatusRequest) -> ClusterStatus;
+    verify_cluster(VerifyClusterRequest) -> VerifyClusterResponse;
+    add_broker(AddBrokerRequest) -> AddBrokerResponse;
+    drain_broker(DrainBrokerRequest) -> DrainBrokerResponse;
+    remove_broker(RemoveBrokerRequest) -> RemoveBrokerResponse;
+    replace_broker(ReplaceBrokerRequest) -> ReplaceBrokerResponse;
 });

@@ -1,9 +1,10 @@
-//! Runs a node for real: one thread for Raft, one for the logs' disk and one for RocksDB.
+//! Gives a node its inputs and carries out its I/O: one loop for Raft, one for the logs' disk and one for the database.
 
 use std::{
+    path::PathBuf,
     sync::{
         Arc,
-        mpsc::{Receiver, RecvTimeoutError, SyncSender, sync_channel},
+        mpsc::{Receiver, SyncSender, sync_channel},
     },
     thread,
     time::Duration,
@@ -11,62 +12,61 @@ use std::{
 
 use anyhow::{Context, Result};
 use cauce_replication::{APPEND_BYTES_MAX, CatchUp, GroupId, TICK};
-use cauce_storage::{Disk, Op, OsDisk, Reader, Seek, Storage};
+use cauce_storage::{Disk, Op, Reader, Seek, Storage};
 use futures_util::stream::FuturesUnordered;
 use tokio::{
     runtime,
     sync::{mpsc, oneshot},
-    time::{MissedTickBehavior, interval},
+    time::{MissedTickBehavior, interval, timeout},
 };
 
 use super::{
     Io, Node, NodeHandle,
     handle::{Event, Inbox},
 };
-use crate::{budget::Budget, clock::Clock, peer::Links, store::Checkpointer};
+use crate::{broker::blocking, platform::Platform, reserve::Reserve, store::Checkpointer};
 
 /// How long the disk must be quiet before the last round is sealed.
-const SEAL_DELAY: Duration = Duration::from_millis(100);
+pub const SEAL_DELAY: Duration = Duration::from_millis(100);
 /// How many inputs of each kind are taken in before the node's actions are carried out.
 const BURST_MAX: usize = 256;
+const FAILED: &str = "the broker stops, so that it acknowledges nothing that its disk may not have";
 
 /// Each resolves when its thread ends. One that ends before the node is stopped has failed.
 pub type Threads = FuturesUnordered<oneshot::Receiver<Result<()>>>;
 
-pub fn start(
-    node: Node,
-    storage: Storage,
-    handle: &NodeHandle,
-    inbox: Inbox,
-    links: Arc<Links>,
-    clock: Arc<dyn Clock>,
-    budget: Budget,
-) -> Result<Threads> {
-    // The host asks for one write at a time.
-    let (writes, write_requests) = sync_channel(1);
-    let (nudges, nudged) = sync_channel(1);
-    let checkpointer =
-        Checkpointer { database: node.database.clone(), directory: node.directory.clone(), nudges: nudged };
-    let (events, pool) = (handle.events.clone(), runtime::Handle::current());
-    let disk = DiskLoop { requests: write_requests, events: events.clone(), pool: pool.clone() };
-    let raft = RaftLoop {
-        node,
-        links,
-        clock,
-        budget,
-        reader: storage.reader(),
-        writes,
-        nudges,
-        events,
-        pool,
-        leavers: Vec::new(),
-    };
-    let timers = runtime::Builder::new_current_thread().enable_time().build()?;
-    Ok(Threads::from_iter([
-        spawn("raft", move || timers.block_on(raft.run(inbox)))?,
-        spawn("log-writer", move || disk.run(storage))?,
-        spawn("checkpointer", move || checkpointer.run())?,
-    ]))
+/// The three loops, wired together and not yet running.
+pub struct Loops {
+    pub raft: RaftLoop,
+    pub disk: DiskLoop,
+    pub checkpointer: Checkpointer,
+    nudged: Receiver<()>,
+}
+
+impl Loops {
+    pub fn new(node: Node, storage: Storage, reserve: Reserve, platform: &Arc<Platform>) -> (Self, NodeHandle) {
+        let (handle, inbox) = NodeHandle::new(node.directory.clone());
+        // The host asks for one write at a time.
+        let ((writes, requests), (nudges, nudged)) = (mpsc::channel(1), sync_channel(1));
+        let checkpointer = Checkpointer::new(node.database.clone(), node.directory.clone());
+        let (events, pool, reader) = (handle.events.clone(), runtime::Handle::current(), storage.reader());
+        let disk = DiskLoop { storage, reserve, requests, events: events.clone(), pool: pool.clone() };
+        let (platform, leavers) = (platform.clone(), Vec::new());
+        let raft = RaftLoop { node, inbox, platform, reader, writes, nudges, events, pool, leavers };
+        (Self { raft, disk, checkpointer, nudged }, handle)
+    }
+
+    /// Gives each a thread.
+    pub fn start(self) -> Result<Threads> {
+        let Self { raft, disk, checkpointer, nudged } = self;
+        let timers = || runtime::Builder::new_current_thread().enable_time().build();
+        let files = raft.platform.disk.clone();
+        Ok(Threads::from_iter([
+            spawn("raft", move || timers()?.block_on(raft.run()))?,
+            spawn("log-writer", move || timers()?.block_on(disk.run(files)))?,
+            spawn("checkpointer", move || checkpointer.run(nudged))?,
+        ]))
+    }
 }
 
 fn spawn(name: &str, work: impl FnOnce() -> Result<()> + Send + 'static) -> Result<oneshot::Receiver<Result<()>>> {
@@ -75,13 +75,12 @@ fn spawn(name: &str, work: impl FnOnce() -> Result<()> + Send + 'static) -> Resu
     Ok(receiver)
 }
 
-struct RaftLoop {
+pub struct RaftLoop {
     node: Node,
-    links: Arc<Links>,
-    clock: Arc<dyn Clock>,
-    budget: Budget,
+    pub inbox: Inbox,
+    platform: Arc<Platform>,
     reader: Reader,
-    writes: SyncSender<Vec<(GroupId, Op)>>,
+    writes: mpsc::Sender<Vec<(GroupId, Op)>>,
     nudges: SyncSender<()>,
     events: mpsc::Sender<Event>,
     /// For reads, which block.
@@ -90,59 +89,55 @@ struct RaftLoop {
 }
 
 impl RaftLoop {
-    async fn run(mut self, mut inbox: Inbox) -> Result<()> {
-        let mut ticks = interval(TICK);
+    pub async fn run(mut self) -> Result<()> {
+        let (mut ticks, budget) = (interval(TICK), self.platform.tuning.budget);
         // A process that was paused must hear from its peers before it decides that they are silent.
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         let (mut events, mut appends, mut proposals) = (Vec::new(), Vec::new(), Vec::new());
         loop {
             self.flush()?;
             let backlog = self.node.database.backlog();
-            if backlog > self.budget.write_back / 2 {
+            if backlog > budget.write_back / 2 || self.node.database.is_awaited() {
                 let _already_nudged = self.nudges.try_send(());
             }
-            let has_room = self.node.host.bytes_unwritten() < self.budget.unwritten && backlog < self.budget.write_back;
+            let has_room = self.node.host.bytes_unwritten() < budget.unwritten && backlog < budget.write_back;
             tokio::select! {
                 _ = ticks.tick() => self.node.tick(),
-                _ = inbox.events.recv_many(&mut events, BURST_MAX) => {}
-                _ = inbox.appends.recv_many(&mut appends, BURST_MAX), if has_room => {}
-                _ = inbox.proposals.recv_many(&mut proposals, BURST_MAX), if has_room => {}
+                _ = self.inbox.events.recv_many(&mut events, BURST_MAX) => {}
+                _ = self.inbox.appends.recv_many(&mut appends, BURST_MAX), if has_room => {}
+                _ = self.inbox.proposals.recv_many(&mut proposals, BURST_MAX), if has_room => {}
             }
             for event in events.drain(..).chain(appends.drain(..)) {
                 if matches!(event, Event::Stop) {
                     return Ok(());
                 }
-                self.handle(event);
+                self.handle(event)?;
             }
             for (group, proposal, reply) in proposals.drain(..) {
-                self.node.propose(self.clock.now(), group, proposal, reply);
+                self.node.propose(self.platform.clock.now(), group, proposal, reply);
             }
         }
     }
 
-    fn handle(&mut self, event: Event) {
+    fn handle(&mut self, event: Event) -> Result<()> {
         let host = &mut self.node.host;
         match event {
-            Event::Messages { from, messages, leaving } => {
-                host.handle_leaving(from, leaving);
-                for message in messages {
-                    let group = message.group;
-                    if let Err(error) = host.handle_message(from, message) {
-                        tracing::warn!(from, group, %error, "dropped a Raft message");
-                    }
-                }
-            }
+            Event::Messages { from, messages, condition } => self.node.receive(from, messages, condition),
             Event::Link { broker, open } => host.handle_link(broker, open),
             Event::Confirm { group, reply } => self.node.confirm(group, reply),
             Event::Written => host.handle_written(),
             Event::Read(read, entries) => host.handle_read(read, entries),
+            Event::Visit(visit) => {
+                self.flush()?;
+                visit(&mut self.node);
+            }
             Event::Leave(done) => {
-                self.links.announce_leaving();
                 host.leave();
                 self.leavers.push(done);
             }
             Event::Stop => unreachable!("the loop ends instead"),
         }
+        Ok(())
     }
 
     fn flush(&mut self) -> Result<()> {
@@ -150,12 +145,12 @@ impl RaftLoop {
         while let Some(io) = self.node.poll()? {
             match io {
                 Io::Send { to, message } => outgoing.push((to, message)),
-                // If the disk's thread has failed, it reports why.
+                // If the disk's loop has failed, it reports why.
                 Io::Write(ops) => drop(self.writes.try_send(ops)),
                 Io::Read(read) => self.read(read),
             }
         }
-        self.links.send(outgoing);
+        self.platform.network.send(outgoing, self.node.condition());
         if self.node.host.has_left() {
             self.leavers.clear();
         }
@@ -163,42 +158,69 @@ impl RaftLoop {
     }
 
     fn read(&self, read: CatchUp) {
-        let (reader, events) = (self.reader.clone(), self.events.clone());
-        self.pool.spawn_blocking(move || {
-            let entries = reader.read(read.group, Seek::Index(read.index), read.index_end, APPEND_BYTES_MAX);
-            let entries = entries.inspect_err(|error| tracing::error!(%error, "cannot read for a follower"));
-            let _stopped = events.blocking_send(Event::Read(read, entries.unwrap_or_default()));
+        let (reader, events, directory) = (self.reader.clone(), self.events.clone(), self.node.directory.clone());
+        let (group, seek) = (read.group, Seek::Index(read.index));
+        self.pool.spawn(async move {
+            let entries = blocking(move || {
+                let entries = reader.read(group, seek, read.index_end, APPEND_BYTES_MAX);
+                entries.map_err(|error| directory.suspect(group, seek, &error))
+            });
+            let _stopped = events.send(Event::Read(read, entries.await.unwrap_or_default())).await;
         });
     }
 }
 
-struct DiskLoop {
-    requests: Receiver<Vec<(GroupId, Op)>>,
+/// Its calls block, so it has a thread to itself.
+pub struct DiskLoop {
+    storage: Storage,
+    reserve: Reserve,
+    pub requests: mpsc::Receiver<Vec<(GroupId, Op)>>,
     events: mpsc::Sender<Event>,
     pool: runtime::Handle,
 }
 
 impl DiskLoop {
-    fn run(self, mut storage: Storage) -> Result<()> {
-        const FAILED: &str = "the broker stops, so that it acknowledges nothing that its disk may not have";
+    async fn run(mut self, files: Arc<dyn Disk>) -> Result<()> {
         loop {
-            match self.requests.recv_timeout(SEAL_DELAY) {
-                Ok(ops) => storage.write(ops).context(FAILED)?,
-                Err(RecvTimeoutError::Disconnected) => return storage.seal().context(FAILED),
-                Err(RecvTimeoutError::Timeout) => {
-                    storage.seal().context(FAILED)?;
+            self.watch_space().await;
+            let ops = match timeout(SEAL_DELAY, self.requests.recv()).await {
+                Ok(Some(ops)) => ops,
+                Ok(None) => return self.seal(),
+                Err(_quiet) => {
+                    self.seal()?;
                     continue;
                 }
-            }
-            let _stopped = self.events.blocking_send(Event::Written);
-            let garbage = storage.take_garbage();
+            };
+            let garbage = self.write(ops)?;
+            self.acknowledge().await;
             if !garbage.is_empty() {
+                let files = files.clone();
                 self.pool.spawn_blocking(move || {
-                    for error in garbage.iter().filter_map(|dir| OsDisk.remove(dir).err()) {
-                        tracing::warn!(%error, "cannot delete a log's folder; the next start tries again");
+                    for error in garbage.iter().filter_map(|path| files.remove(path).err()) {
+                        tracing::warn!(%error, "cannot delete a log's files; the next start tries again");
                     }
                 });
             }
+        }
+    }
+
+    /// Returns the files that can now be deleted.
+    pub fn write(&mut self, ops: Vec<(GroupId, Op)>) -> Result<Vec<PathBuf>> {
+        self.storage.write(ops).context(FAILED)?;
+        Ok(self.storage.take_garbage())
+    }
+
+    pub async fn acknowledge(&mut self) {
+        let _stopped = self.events.send(Event::Written).await;
+    }
+
+    pub fn seal(&mut self) -> Result<()> {
+        self.storage.seal().context(FAILED)
+    }
+
+    pub async fn watch_space(&mut self) {
+        if let Some((state, bytes_free)) = self.reserve.news() {
+            let _stopped = self.events.send(Event::Visit(Box::new(move |node| node.set_disk(state, bytes_free)))).await;
         }
     }
 }

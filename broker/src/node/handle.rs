@@ -4,17 +4,24 @@ use std::{
     pin::Pin,
     sync::Arc,
     task::{Context, Poll},
+    time::Duration,
 };
 
 use bytes::Bytes;
-use cauce_proto::{Error, Reason, Result, internal::BatchTags};
+use cauce_proto::{
+    Error, Reason, Result,
+    internal::{BatchTags, Condition},
+};
 use cauce_record::Batch;
 use cauce_replication::{BrokerId, CatchUp, GroupId, Message};
 use cauce_storage::Entry;
 use futures_util::FutureExt;
-use tokio::sync::{OwnedSemaphorePermit, mpsc, oneshot};
+use tokio::{
+    sync::{OwnedSemaphorePermit, mpsc, oneshot},
+    time::timeout,
+};
 
-use super::{Directory, Draft, Proposal};
+use super::{Directory, Draft, Node, Proposal};
 
 /// Events are handled as they come.
 const EVENTS_MAX: usize = 1024;
@@ -22,11 +29,14 @@ const EVENTS_MAX: usize = 1024;
 const PROPOSALS_MAX: usize = 1024;
 const APPEND_FRAMES_MAX: usize = 8;
 
+/// How long a replica gets to catch up with its leader before a reader is sent to another.
+const CONFIRM_TIME_MAX: Duration = Duration::from_secs(4);
+
 pub(super) enum Event {
     Messages {
         from: BrokerId,
         messages: Vec<Message>,
-        leaving: bool,
+        condition: Condition,
     },
     Link {
         broker: BrokerId,
@@ -38,6 +48,8 @@ pub(super) enum Event {
     },
     Written,
     Read(CatchUp, Vec<Entry>),
+    /// Runs once the node has been polled dry. It must not block.
+    Visit(Box<dyn FnOnce(&mut Node) + Send>),
     /// Answered once all leaderships have been handed over.
     Leave(oneshot::Sender<()>),
     Stop,
@@ -45,7 +57,7 @@ pub(super) enum Event {
 
 pub struct Inbox {
     pub(super) events: mpsc::Receiver<Event>,
-    pub(super) proposals: mpsc::Receiver<(GroupId, Proposal, Reply)>,
+    pub proposals: mpsc::Receiver<(GroupId, Proposal, Reply)>,
     pub(super) appends: mpsc::Receiver<Event>,
 }
 
@@ -65,7 +77,7 @@ impl NodeHandle {
         (handle, Inbox { events: events.1, proposals: proposals.1, appends: appends.1 })
     }
 
-    pub fn directory(&self) -> &Directory {
+    pub fn directory(&self) -> &Arc<Directory> {
         &self.directory
     }
 
@@ -85,16 +97,28 @@ impl NodeHandle {
         self.propose(group, Proposal::Write { term, kind, payload }, None).await
     }
 
+    /// Likewise for an entry that is all in its tags.
+    pub async fn order(&self, group: GroupId, kind: u8, tags: Bytes) -> Pending {
+        self.propose(group, Proposal::Order { kind, tags }, None).await
+    }
+
+    /// Runs `visit`, which must not block, on the Raft loop.
+    pub async fn visit<T: Send + 'static>(&self, visit: impl FnOnce(&mut Node) -> T + Send + 'static) -> Result<T> {
+        let (sender, answer) = oneshot::channel();
+        self.tell(Event::Visit(Box::new(move |node| drop(sender.send(visit(node)))))).await;
+        answer.await.map_err(|_| Error::unavailable("the broker is stopping"))
+    }
+
     /// Returns once the local replica has applied all that was committed before the call.
     pub async fn confirm(&self, group: GroupId) -> Result<()> {
         let (reply, pending) = Reply::new(None);
         self.tell(Event::Confirm { group, reply }).await;
-        pending.await.map(drop).map_err(|_| Error::not_leader(None))
+        timeout(CONFIRM_TIME_MAX, pending).await.ok().and_then(Result::ok).map(drop).ok_or(Error::not_leader(None))
     }
 
-    pub async fn deliver(&self, from: BrokerId, messages: Vec<Message>, leaving: bool) {
+    pub async fn deliver(&self, from: BrokerId, messages: Vec<Message>, condition: Condition) {
         let lane = if messages.iter().any(Message::is_append) { &self.appends } else { &self.events };
-        let _stopped = lane.send(Event::Messages { from, messages, leaving }).await;
+        let _stopped = lane.send(Event::Messages { from, messages, condition }).await;
     }
 
     pub async fn report_link(&self, broker: BrokerId, open: bool) {

@@ -1,62 +1,41 @@
 //! One group on this broker: the state that its entries build, and the callers who wait on it.
 
-use std::{collections::VecDeque, mem, sync::Arc};
+use std::{collections::VecDeque, mem};
 
 use bytes::Bytes;
-use cauce_proto::{Error, Reason, Result, internal::Write};
+use cauce_proto::{
+    Error, Reason, Result,
+    internal::{Cleaning, Write},
+};
 use cauce_record::Batch;
-use cauce_replication::{GroupId, Host, Leadership, NotLeader};
-use cauce_storage::{Checkpoint, ENTRY_BYTES_MAX, Entry, Envelope};
+use cauce_replication::{GroupId, Host, Leadership, NotLeader, ReplicaId};
+use cauce_storage::{Checkpoint, ENTRY_BYTES_MAX, Entry, Envelope, Op, Settings};
 use prost::Message;
 use tokio::sync::watch;
 
-use super::{Directory, Draft, Progress, Proposal, Published, Reply};
+use super::{Capture, Directory, Draft, Machine, Progress, Proposal, Published, Reply};
 use crate::{
-    partition::{Admission, KIND_BATCH, Partition},
-    store::{Applied, Store},
+    kind,
+    partition::{Admission, Partition},
+    store::Applied,
 };
 
 /// How long callers wait on a group that has no leader, before they are told so.
 const LEADERLESS_TICKS_MAX: u32 = 60;
+/// How long proposals wait to be decided once another broker leads. Only a stalled disk takes longer.
+const DEPOSED_TICKS_MAX: u32 = 20;
 /// How long an unanswered confirmation waits before it is asked for again.
 const CONFIRM_TICKS: u32 = 3;
-
-pub enum Machine {
-    Partition {
-        applied: Partition,
-        /// On a leader, what the partition will be once its proposals are applied.
-        proposed: Option<Partition>,
-        /// Whether `applied` is ahead of its checkpoint.
-        changed: bool,
-    },
-    Store(Arc<Store>),
-}
-
-impl Machine {
-    pub fn partition(applied: Partition) -> Self {
-        Self::Partition { applied, proposed: None, changed: false }
-    }
-
-    pub fn apply(&mut self, entry: &Entry) -> anyhow::Result<Applied> {
-        match self {
-            Self::Store(store) => store.apply(entry),
-            Self::Partition { applied, changed, .. } => {
-                *changed = true;
-                applied.apply(entry.index, &entry.envelope).map(|()| Applied::Writes(Vec::new()))
-            }
-        }
-    }
-
-    fn end(&self) -> u64 {
-        match self {
-            Self::Partition { applied, .. } => applied.end(),
-            Self::Store(_) => 0,
-        }
-    }
-}
+/// How many marks are kept, and for how long. Each may hold on to a Store's old values.
+const MARKS_MAX: usize = 4;
+const MARK_TICKS_MAX: u32 = 1200;
 
 pub struct Replica {
     group: GroupId,
+    pub id: ReplicaId,
+    /// These two are its log's.
+    pub generation: u64,
+    pub segment_bytes: u64,
     machine: Machine,
     applied: u64,
     leadership: watch::Sender<Leadership>,
@@ -67,8 +46,16 @@ pub struct Replica {
     answers: Vec<(Reply, Result<u64>)>,
     /// By token.
     confirmations: VecDeque<Confirmation>,
+    marks: VecDeque<Mark>,
     ticks_unconfirmed: u32,
     ticks_leaderless: u32,
+    ticks_deposed: u32,
+}
+
+struct Mark {
+    index: u64,
+    ticks: u32,
+    capture: Capture,
 }
 
 struct Waiter {
@@ -86,14 +73,25 @@ struct Confirmation {
 }
 
 impl Replica {
-    pub fn new(group: GroupId, machine: Machine, applied: u64, directory: &Directory) -> Self {
+    pub fn new(
+        group: GroupId,
+        id: ReplicaId,
+        log: &Settings,
+        machine: Machine,
+        applied: u64,
+        directory: &Directory,
+    ) -> Self {
         let leadership = watch::Sender::new(Leadership::default());
-        let progress = watch::Sender::new(Progress { applied, end: machine.end() });
-        let store = if let Machine::Store(store) = &machine { Some(store.clone()) } else { None };
-        directory
-            .insert(group, Published { leadership: leadership.subscribe(), progress: progress.subscribe(), store });
+        let progress = watch::Sender::new(Progress { applied, bounds: machine.bounds() });
+        let (store, generation) = (machine.store().cloned(), log.generation);
+        let published =
+            Published { leadership: leadership.subscribe(), progress: progress.subscribe(), store, generation };
+        directory.insert(group, published);
         Self {
             group,
+            id,
+            generation,
+            segment_bytes: log.segment_bytes,
             machine,
             applied,
             leadership,
@@ -101,18 +99,40 @@ impl Replica {
             waiters: VecDeque::new(),
             answers: Vec::new(),
             confirmations: VecDeque::new(),
+            marks: VecDeque::new(),
             ticks_unconfirmed: 0,
             ticks_leaderless: 0,
+            ticks_deposed: 0,
         }
     }
 
-    pub fn propose(&mut self, host: &mut Host, now: i64, proposal: Proposal, reply: Reply) {
+    pub fn applied(&self) -> u64 {
+        self.applied
+    }
+
+    pub fn capture(&self) -> Capture {
+        self.machine.capture()
+    }
+
+    pub fn take_mark(&mut self, index: u64) -> Option<Capture> {
+        self.marks.remove(self.marks.iter().position(|mark| mark.index == index)?).map(|mark| mark.capture)
+    }
+
+    /// `room` is why new data must be refused, if it must.
+    pub fn propose(&mut self, host: &mut Host, now: i64, proposal: Proposal, room: Result<()>, reply: Reply) {
+        let (group, Leadership { leader, term }) = (self.group, *self.leadership.borrow());
+        let mut append_plain = |term, kind, tags, payload| {
+            let envelope = Envelope { kind, append_time: now, tags, ..Envelope::default() };
+            append(host, group, term, envelope, payload).map(|index| (index, term, index))
+        };
         let proposed = match proposal {
-            Proposal::Batch(draft) => self.propose_batch(host, now, draft),
             Proposal::Write { term, kind, payload } => {
-                let envelope = Envelope { kind, append_time: now, ..Envelope::default() };
-                append(host, self.group, term, envelope, payload).map(|index| (index, term, index))
+                room.and_then(|()| append_plain(term, kind, Bytes::new(), payload))
             }
+            Proposal::Order { kind, tags } => {
+                term.ok_or(Error::not_leader(leader)).and_then(|term| append_plain(term, kind, tags, Bytes::new()))
+            }
+            Proposal::Batch(draft) => self.propose_batch(host, now, draft, room),
         };
         match proposed {
             Ok((index, term, answer)) if index > self.applied => {
@@ -129,20 +149,22 @@ impl Replica {
     }
 
     /// Returns the index and term of the entry that holds the batch, and the batch's offset.
-    fn propose_batch(&mut self, host: &mut Host, now: i64, draft: Draft) -> Result<(u64, u64, u64)> {
+    fn propose_batch(&mut self, host: &mut Host, now: i64, draft: Draft, room: Result<()>) -> Result<(u64, u64, u64)> {
         let Leadership { leader, term } = *self.leadership.borrow();
         let Machine::Partition { applied, proposed, .. } = &mut self.machine else {
             return Err(Error::invalid("that group is not a partition"));
         };
         let term = term.ok_or(Error::not_leader(leader))?;
-        let partition = proposed.get_or_insert_with(|| applied.clone());
+        let partition = proposed.get_or_insert_with(|| applied.clone().into());
         let Draft { tags, mut bytes, count, time_max } = draft;
         if let Admission::Repeat { offset, index } = partition.admit(&tags, count, now)? {
             return Ok((index, term, offset));
         }
-        let (offset, tags) = (partition.end(), tags.encode_to_vec().into());
+        // Only now, since a batch that is stored already must never be refused.
+        room?;
+        let (offset, tags) = (partition.bounds.end, tags.encode_to_vec().into());
         Batch::place(&mut bytes, offset, term as u32);
-        let envelope = Envelope { kind: KIND_BATCH, append_time: now, offset, offset_count: count, time_max, tags };
+        let envelope = Envelope { kind: kind::BATCH, append_time: now, offset, offset_count: count, time_max, tags };
         let index = append(host, self.group, term, envelope.clone(), bytes.freeze())?;
         partition.apply(index, &envelope).expect("the envelope was made for this partition");
         Ok((index, term, offset))
@@ -179,6 +201,10 @@ impl Replica {
         for entry in entries {
             let applied = self.machine.apply(entry)?;
             self.applied = entry.index;
+            if entry.envelope.kind == kind::MARK {
+                self.marks.drain(..self.marks.len().saturating_sub(MARKS_MAX - 1));
+                self.marks.push_back(Mark { index: entry.index, ticks: 0, capture: self.machine.capture() });
+            }
             // Terms never fall along a log, so a later term also decides the proposals beyond this entry.
             while let Some(waiter) = self.waiters.pop_front_if(|w| w.index <= entry.index || w.term < entry.term) {
                 let took_effect = waiter.term == entry.term && matches!(applied, Applied::Writes(_));
@@ -192,20 +218,39 @@ impl Replica {
     }
 
     pub fn answer(&mut self) {
-        self.progress.send_replace(Progress { applied: self.applied, end: self.machine.end() });
+        self.progress.send_replace(Progress { applied: self.applied, bounds: self.machine.bounds() });
         self.answers.drain(..).for_each(|(reply, answer)| reply.send(answer));
     }
 
+    pub fn note_cleaning(&mut self, cleaning: Cleaning) {
+        if let Machine::Partition { applied, changed, .. } = &mut self.machine {
+            (applied.bounds.cleaning, *changed) = (cleaning, true);
+            self.answer();
+        }
+    }
+
+    pub fn note_start(&mut self, start: u64) {
+        if let Machine::Partition { applied: Partition { bounds, .. }, changed, .. } = &mut self.machine {
+            (bounds.start, *changed) = (start.clamp(bounds.start, bounds.end), true);
+            self.answer();
+        }
+    }
+
     pub fn tick(&mut self, host: &mut Host) {
+        self.marks.iter_mut().for_each(|mark| mark.ticks += 1);
+        self.marks.pop_front_if(|mark| mark.ticks > MARK_TICKS_MAX);
         if self.waiters.is_empty() && self.confirmations.is_empty() {
-            (self.ticks_leaderless, self.ticks_unconfirmed) = (0, 0);
+            (self.ticks_leaderless, self.ticks_deposed, self.ticks_unconfirmed) = (0, 0, 0);
             return;
         }
-        self.ticks_leaderless = if self.leadership.borrow().leader.is_some() { 0 } else { self.ticks_leaderless + 1 };
-        if self.ticks_leaderless >= LEADERLESS_TICKS_MAX {
-            let unknown =
-                Error::new(Reason::OutcomeUnknown, "the broker lost touch with the majority before it could commit");
+        let Leadership { leader, term } = *self.leadership.borrow();
+        self.ticks_leaderless = if leader.is_some() { 0 } else { self.ticks_leaderless + 1 };
+        self.ticks_deposed = if leader.is_some() && term.is_none() { self.ticks_deposed + 1 } else { 0 };
+        if self.ticks_leaderless >= LEADERLESS_TICKS_MAX || self.ticks_deposed >= DEPOSED_TICKS_MAX {
+            let unknown = Error::new(Reason::OutcomeUnknown, "the broker lost the leadership before it could commit");
             self.waiters.drain(..).for_each(|waiter| waiter.reply.send(Err(unknown.clone())));
+        }
+        if self.ticks_leaderless >= LEADERLESS_TICKS_MAX {
             self.confirmations.drain(..).for_each(|asked| asked.reply.send(Err(Error::not_leader(None))));
         }
 
@@ -220,7 +265,8 @@ impl Replica {
         if let Machine::Partition { applied, changed, .. } = &mut self.machine
             && mem::take(changed)
         {
-            host.checkpoint(self.group, Checkpoint { index: self.applied, state: applied.encode() });
+            let state = applied.state().encode_to_vec().into();
+            host.write(self.group, Op::Checkpoint(Checkpoint { index: self.applied, state }));
         }
     }
 }

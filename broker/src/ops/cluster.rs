@@ -1,9 +1,13 @@
-//! The cluster as a whole.
+//! The cluster's brokers.
 
 use cauce_proto::{
     Result,
-    internal::{Command, CommandResult, command::Kind},
-    v1::{self, DescribeClusterRequest, DescribeClusterResponse},
+    internal::{BrokerRecord, ClusterRecord, ClusterRequest, Command, CommandResult, command::Kind},
+    v1::{
+        self, AddBrokerRequest, AddBrokerResponse, BrokerState, DescribeClusterRequest, DescribeClusterResponse,
+        DrainBrokerRequest, DrainBrokerResponse, RemoveBrokerRequest, RemoveBrokerResponse, ReplaceBrokerRequest,
+        ReplaceBrokerResponse,
+    },
 };
 
 use crate::{broker::Broker, catalog::METADATA_GROUP, controller, route::Call};
@@ -11,32 +15,63 @@ use crate::{broker::Broker, catalog::METADATA_GROUP, controller, route::Call};
 impl Broker {
     pub async fn describe_cluster(&self, _: DescribeClusterRequest) -> Result<DescribeClusterResponse> {
         let catalog = self.catalog();
-        let brokers = catalog.cluster.brokers.iter().map(|broker| v1::Broker {
-            id: broker.id,
-            address: broker.grpc_address.clone(),
-            reachable: broker.id == self.id || self.links.is_open(broker.id),
-        });
         Ok(DescribeClusterResponse {
             id: catalog.cluster.id.clone(),
-            brokers: brokers.collect(),
+            brokers: catalog.cluster.brokers.iter().map(|broker| self.describe_broker(broker)).collect(),
             broker: self.id,
             controller: self.leader_of(METADATA_GROUP).unwrap_or_default(),
-            leaderless: self.node.directory().leaderless() as u32,
+            leaderless: self.directory().leaderless() as u32,
         })
+    }
+
+    pub async fn add_broker(&self, request: AddBrokerRequest) -> Result<AddBrokerResponse> {
+        let added = self.command(Kind::AddBroker(request)).await?.broker;
+        Ok(AddBrokerResponse { broker: added.map(|broker| self.describe_broker(&broker)) })
+    }
+
+    pub async fn drain_broker(&self, request: DrainBrokerRequest) -> Result<DrainBrokerResponse> {
+        self.command(Kind::DrainBroker(request)).await.map(|_| DrainBrokerResponse {})
+    }
+
+    pub async fn remove_broker(&self, request: RemoveBrokerRequest) -> Result<RemoveBrokerResponse> {
+        self.command(Kind::RemoveBroker(request)).await.map(|_| RemoveBrokerResponse {})
+    }
+
+    pub async fn replace_broker(&self, request: ReplaceBrokerRequest) -> Result<ReplaceBrokerResponse> {
+        let replaced = self.command(Kind::ReplaceBroker(request)).await?.broker;
+        Ok(ReplaceBrokerResponse { broker: replaced.map(|broker| self.describe_broker(&broker)) })
+    }
+
+    pub async fn cluster_here(&self, _: ClusterRequest) -> Result<ClusterRecord> {
+        Ok(self.catalog().cluster.clone())
+    }
+
+    pub async fn control_here(&self, command: Command) -> Result<CommandResult> {
+        controller::execute(self, command).await
     }
 
     /// Has the controller carry out a command, and waits until this broker's own catalog shows it.
     pub(super) async fn command(&self, kind: Kind) -> Result<CommandResult> {
-        let command = &Command { kind: Some(kind) };
-        let attempt = |target| async move {
-            match target == self.id {
-                true => controller::execute(self, command.clone()).await,
-                false => Ok(self.peers.get(target)?.control(command.clone()).await?.into_inner()),
-            }
-        };
-        let result = self.route(METADATA_GROUP, Call::Write, attempt).await?;
+        let command = Command { kind: Some(kind) };
+        let result = self.route(METADATA_GROUP, Call::Write, |target| self.ask(target, command.clone())).await?;
         // The command has succeeded whether or not this does.
         let _caught_up = self.catalog_confirmed().await;
         Ok(result)
+    }
+
+    pub(super) fn describe_broker(&self, broker: &BrokerRecord) -> v1::Broker {
+        let state = match broker {
+            BrokerRecord { removing: true, .. } => BrokerState::Removing,
+            BrokerRecord { incarnation: 0, .. } => BrokerState::Added,
+            BrokerRecord { draining: true, .. } => BrokerState::Draining,
+            _ => BrokerState::Active,
+        };
+        v1::Broker {
+            id: broker.id,
+            address: broker.grpc_address.clone(),
+            peer_address: broker.peer_address.clone(),
+            reachable: broker.id == self.id || self.platform.network.is_open(broker.id),
+            state: state.into(),
+        }
     }
 }

@@ -11,15 +11,13 @@ use cauce_record::{
     limits::{BATCH_BYTES_MAX, RECORD_BYTES_MAX},
 };
 use cauce_replication::GroupId;
-use cauce_storage::{Reader, Seek};
+use cauce_storage::{Entry, Seek};
 use prost::Message;
 use tokio::time::timeout;
 
-use super::topics::partition_of;
 use crate::{
-    broker::{Broker, blocking},
+    broker::Broker,
     node::{Progress, Published},
-    partition::KIND_BATCH,
     route::Call,
 };
 
@@ -28,45 +26,57 @@ const WAIT_MS_MAX: u32 = 30_000;
 
 impl Broker {
     pub async fn fetch(&self, request: FetchRequest) -> Result<FetchResponse> {
-        let topic = self.resolve_topic(&request.topic, request.topic_id).await?;
-        self.fetch_from(partition_of(&topic, request.partition)?.group, &request).await
+        let topic = self.resolve_topic(&request.topic, request.topic_id, Some(request.partition)).await?;
+        self.fetch_from(topic.partitions[request.partition as usize].group, &request).await
     }
 
     /// Ignores the request's topic and partition.
     pub async fn fetch_from(&self, group: GroupId, request: &FetchRequest) -> Result<FetchResponse> {
-        let attempt = |target| async move {
-            if target == self.id {
-                return self.fetch_here(group, request).await;
-            }
-            let request = internal::FetchRequest { group, request: Some(request.clone()) };
-            Ok(self.peers.get(target)?.fetch(request).await?.into_inner())
-        };
+        let attempt = |target| self.ask(target, internal::FetchRequest { group, request: Some(request.clone()) });
         self.route(group, Call::Read, attempt).await
     }
 
-    pub async fn fetch_here(&self, group: GroupId, request: &FetchRequest) -> Result<FetchResponse> {
-        let replica = self.node.directory().replica(group).filter(|replica| replica.store.is_none());
-        let mut replica = replica.ok_or(Error::not_leader(None))?;
-        let offset = self.locate(group, &replica, request.from).await?;
-        let progress = self.await_records(group, &mut replica, offset, request.wait_ms).await?;
-        let leader = replica.leadership.borrow().leader.unwrap_or_default();
-        let response =
-            FetchResponse { offset, next_offset: offset, end: progress.end, leader, ..FetchResponse::default() };
-        if offset == progress.end {
-            return Ok(response);
+    pub async fn fetch_here(
+        &self,
+        internal::FetchRequest { group, request }: internal::FetchRequest,
+    ) -> Result<FetchResponse> {
+        let (request, mut replica) = (request.unwrap_or_default(), self.directory().sound_replica(group)?);
+        if replica.store.is_some() {
+            return Err(Error::invalid("that group is not a partition"));
         }
-
+        let wanted = self.locate(group, &replica, request.from).await?;
+        let may_skip = request.skip_expired || !matches!(request.from, Some(From::Offset(_)));
         let bytes_max =
             if request.bytes_max == 0 { BYTES_DEFAULT } else { BATCH_BYTES_MAX.min(request.bytes_max as usize) };
-        let _room = self.fetch_room.take(bytes_max.max(RECORD_BYTES_MAX)).await?;
-        let reader = self.reader.clone();
-        let batches = move || read(&reader, group, Seek::Offset(offset), progress, bytes_max);
-        match request.encoded {
-            true => Ok(with_batches(response, blocking(batches).await?)),
-            false => self.decoding(move || with_records(response, batches()?, bytes_max)).await,
+        loop {
+            let start = replica.progress()?.bounds.start;
+            if wanted < start && !may_skip {
+                let message = format!("offset {wanted} of {} has expired: the oldest is {start}", self.name_of(group));
+                return Err(Error::new(Reason::OffsetOutOfRange, message));
+            }
+            let offset = wanted.max(start);
+            // A reader that has missed records is told so at once.
+            let wait_ms = if offset > wanted && request.skip_expired { 0 } else { request.wait_ms };
+            let progress = self.await_records(group, &mut replica, offset, wait_ms).await?;
+            let (end, leader) = (progress.bounds.end, replica.leadership.borrow().leader.unwrap_or_default());
+            let response = FetchResponse { offset, next_offset: end, start, end, leader, ..FetchResponse::default() };
+            if offset == end {
+                return Ok(response);
+            }
+
+            let _room = self.fetch_room.take(bytes_max.max(RECORD_BYTES_MAX)).await?;
+            let entries = self.read_batches(group, &replica, progress, Seek::Offset(offset), bytes_max).await?;
+            // Segments are deleted only behind the start, so unless that has passed, any gap is compaction's.
+            if replica.progress()?.bounds.start <= offset {
+                return match request.encoded {
+                    true => Ok(with_batches(response, entries)),
+                    false => self.decoding(move || with_records(response, entries, bytes_max)).await,
+                };
+            }
         }
     }
 
+    /// It may have expired.
     async fn locate(&self, group: GroupId, replica: &Published, from: Option<From>) -> Result<u64> {
         let time = match from {
             Some(From::Offset(offset)) => return Ok(offset),
@@ -75,16 +85,25 @@ impl Broker {
             Some(From::Edge(_)) | None => return Ok(0),
         };
         self.node.confirm(group).await?;
-        let (progress, reader) = (*replica.progress.borrow(), self.reader.clone());
-        let Some(time) = time else { return Ok(progress.end) };
-        self.decoding(move || {
-            let Some(batch) = read(&reader, group, Seek::Time(time), progress, 1)?.pop() else {
-                return Ok(progress.end);
+        let progress = replica.progress()?;
+        let (Some(time), mut offset) = (time, progress.bounds.start) else { return Ok(progress.bounds.end) };
+        // The index may stop early, misled by records that have expired.
+        loop {
+            let _room = self.fetch_room.take(RECORD_BYTES_MAX).await?;
+            let entries =
+                self.read_batches(group, replica, progress, Seek::Time { time, offset }, BYTES_DEFAULT).await?;
+            let Some(offset_next) = entries.last().map(|last| last.envelope.offset_end()) else {
+                return Ok(progress.bounds.end);
             };
-            let mut records = batch.records().map_err(Error::internal)?.flatten();
-            Ok(records.find(|(_, record)| record.timestamp >= Some(time)).map_or(progress.end, |(offset, _)| offset))
-        })
-        .await
+            if let Some(found) = self.decoding(move || first_at(entries, offset, time)).await? {
+                return Ok(found);
+            }
+            offset = offset_next;
+        }
+    }
+
+    fn name_of(&self, group: GroupId) -> String {
+        self.catalog().role(group).map_or("the partition".to_owned(), ToString::to_string)
     }
 
     /// A replica that is behind or cut off must not pass for a quiet one, so having nothing is confirmed by the leader.
@@ -95,68 +114,81 @@ impl Broker {
         offset: u64,
         wait_ms: u32,
     ) -> Result<Progress> {
-        let mut progress = *replica.progress.borrow();
-        if offset == progress.end && wait_ms > 0 {
+        if offset == replica.progress()?.bounds.end && wait_ms > 0 {
             let wait = Duration::from_millis(wait_ms.min(WAIT_MS_MAX).into());
             let Published { progress: arrivals, leadership, .. } = replica;
             let news = async {
                 tokio::select! {
-                    _ = arrivals.wait_for(|progress| progress.end > offset) => {}
+                    _ = arrivals.wait_for(|progress| progress.bounds.end > offset) => {}
                     _ = leadership.wait_for(|leadership| leadership.leader.is_none()) => {}
                 }
             };
             let _quiet = timeout(wait, news).await;
-            progress = *replica.progress.borrow();
         }
-        if offset >= progress.end {
+        if offset >= replica.progress()?.bounds.end {
             self.node.confirm(group).await?;
-            progress = *replica.progress.borrow();
         }
-        if offset > progress.end {
-            let partition = self.catalog().role(group).map_or("the partition".to_owned(), ToString::to_string);
-            let message =
-                format!("offset {offset} is beyond the end of {partition}: choose one up to {}", progress.end);
-            return Err(Error::new(Reason::OffsetOutOfRange, message));
+        match replica.progress()? {
+            progress if offset <= progress.bounds.end => Ok(progress),
+            Progress { bounds, .. } => Err(Error::new(
+                Reason::OffsetOutOfRange,
+                format_args!(
+                    "offset {offset} is beyond the end of {}: choose one up to {}",
+                    self.name_of(group),
+                    bounds.end
+                ),
+            )),
         }
-        Ok(progress)
     }
 }
 
-/// Blocks.
-fn read(reader: &Reader, group: GroupId, seek: Seek, progress: Progress, bytes_max: usize) -> Result<Vec<Batch>> {
-    let entries = reader.read(group, seek, progress.applied + 1, bytes_max).map_err(|error| {
-        tracing::error!(%error, "cannot read a partition");
-        Error::internal("the broker cannot read its copy of the partition; its log says why")
-    })?;
-    let batches = entries.into_iter().filter(|entry| entry.envelope.kind == KIND_BATCH);
-    batches.map(|entry| Batch::parse(entry.payload).map_err(Error::internal)).collect()
+/// The offset of the first record from `from` on whose timestamp is `time` or later.
+fn first_at(entries: Vec<Entry>, from: u64, time: i64) -> Result<Option<u64>> {
+    for entry in entries.into_iter().filter(|entry| entry.envelope.time_max >= time) {
+        for record in records_of(entry)? {
+            let (offset, record) = record?;
+            if offset >= from && record.timestamp >= Some(time) {
+                return Ok(Some(offset));
+            }
+        }
+    }
+    Ok(None)
 }
 
-fn with_batches(mut response: FetchResponse, batches: Vec<Batch>) -> FetchResponse {
-    for batch in batches {
-        response.next_offset = batch.base_offset() + u64::from(batch.offset_count());
-        response.batches.push(batch.bytes().clone());
+pub(super) fn records_of(entry: Entry) -> Result<impl Iterator<Item = Result<(u64, Record)>>> {
+    let records = Batch::parse(entry.payload).and_then(|batch| batch.records()).map_err(Error::internal)?;
+    Ok(records.map(|record| record.map_err(Error::internal)))
+}
+
+pub(super) fn to_message(offset: u64, Record { key, value, headers, timestamp }: Record) -> v1::Record {
+    let headers = headers.into_iter().map(|Header { name, value }| v1::Header { name, value }).collect();
+    v1::Record { key, value, headers, timestamp, offset }
+}
+
+fn with_batches(mut response: FetchResponse, entries: Vec<Entry>) -> FetchResponse {
+    for entry in entries {
+        response.next_offset = entry.envelope.offset_end();
+        response.batches.push(entry.payload);
     }
     response
 }
 
-fn with_records(mut response: FetchResponse, batches: Vec<Batch>, bytes_max: usize) -> Result<FetchResponse> {
+fn with_records(mut response: FetchResponse, entries: Vec<Entry>, bytes_max: usize) -> Result<FetchResponse> {
     let mut bytes = 0;
-    for batch in batches {
-        for record in batch.records().map_err(Error::internal)? {
-            let (offset, Record { key, value, headers, timestamp }) = record.map_err(Error::internal)?;
+    for entry in entries {
+        response.next_offset = entry.envelope.offset_end();
+        for record in records_of(entry)? {
+            let (offset, record) = record?;
             if offset < response.offset {
                 continue;
             }
-            let headers = headers.into_iter().map(|Header { name, value }| v1::Header { name, value }).collect();
-            let record = v1::Record { key, value, headers, timestamp, offset };
+            let record = to_message(offset, record);
             // Its tag and length count too.
             bytes += record.encoded_len() + 4;
             if bytes > bytes_max && !response.records.is_empty() {
-                return Ok(response);
+                return Ok(FetchResponse { next_offset: offset, ..response });
             }
             response.records.push(record);
-            response.next_offset = offset + 1;
         }
     }
     Ok(response)

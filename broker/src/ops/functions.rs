@@ -53,6 +53,10 @@ impl Broker {
     /// Carries out a command that makes a new revision of a function, and waits until every task has committed to it.
     async fn revise(&self, command: Kind) -> Result<FunctionRecord> {
         let function = self.command(command).await?.functions.pop().unwrap_or_default();
+        self.await_adoption(&function).await.map(|()| function)
+    }
+
+    pub(super) async fn await_adoption(&self, function: &FunctionRecord) -> Result<()> {
         let adopted =
             |task: &Inspection| task.progress.as_ref().is_some_and(|progress| progress.revision >= function.revision);
         let adoption = async {
@@ -66,8 +70,7 @@ impl Broker {
             Ok(())
         };
         let late = "the change is recorded, but not every task has acted on it yet: see `cauce group describe`";
-        timeout(ADOPTION_TIME_MAX, adoption).await.map_err(|_| Error::new(Reason::TimedOut, late))??;
-        Ok(function)
+        timeout(ADOPTION_TIME_MAX, adoption).await.map_err(|_| Error::new(Reason::TimedOut, late))?
     }
 }
 

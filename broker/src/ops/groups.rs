@@ -24,10 +24,11 @@ impl Broker {
         let function = catalog.function(&request.name)?;
         // Tasks first, so that no offset is beyond the end that is shown with it.
         let tasks = self.inspect(&function.tasks).await?;
-        let ends = self.input_ends(&catalog, function).await?;
-        let partition = |(number, (task, end)): (usize, (Inspection, u64))| {
+        let inputs = self.inspect_input(&catalog, function).await?;
+        let partition = |(number, (task, Inspection { start, end, .. })): (usize, (Inspection, Inspection))| {
             let progress = progress_of(function, number, &task);
-            let offset = progress.offsets[0];
+            // A task that is paused has not noticed yet what has expired.
+            let offset = progress.offsets[0].max(start);
             GroupPartition {
                 topic: function.inputs[0].name.clone(),
                 partition: number as u32,
@@ -38,14 +39,16 @@ impl Broker {
                 paused: progress.failure.or_else(|| function.paused.clone()),
                 undelivered_batches: progress.outbox_count,
                 outputs_dropped: progress.outputs_dropped,
+                expired_unread: progress.expired_unread + (offset - progress.offsets[0]),
             }
         };
-        let partitions: Vec<_> = tasks.into_iter().zip(ends).enumerate().map(partition).collect();
+        let partitions: Vec<_> = tasks.into_iter().zip(inputs).enumerate().map(partition).collect();
         let paused = partitions.iter().any(|partition| partition.paused.is_some());
         let state = if paused { GroupState::Paused } else { GroupState::Running };
         Ok(DescribeGroupResponse {
             state: state.into(),
             lag: partitions.iter().map(|partition| partition.lag).sum(),
+            expired_unread: partitions.iter().map(|partition| partition.expired_unread).sum(),
             partitions,
         })
     }
@@ -88,12 +91,12 @@ impl Broker {
             return paused(why.clone());
         }
         if goal.function != function.id {
-            let ends = self.input_ends(&catalog, function).await?;
+            let ends: Vec<_> = self.inspect_input(&catalog, function).await?.iter().map(|input| input.end).collect();
             *goal = Goal { function: function.id, parcels: vec![None; ends.len()], ends };
         }
 
         let (mut unread, mut undelivered) = (0, false);
-        for (number, task) in self.inspect(&function.tasks).await?.iter().enumerate() {
+        for (number, task) in self.inspect(&function.tasks[..goal.ends.len()]).await?.iter().enumerate() {
             let progress = progress_of(function, number, task);
             if let Some(why) = progress.failure.filter(|_| progress.revision >= function.revision) {
                 return paused(why);
@@ -111,11 +114,11 @@ impl Broker {
     }
 
     /// Zeros if the input has been deleted.
-    async fn input_ends(&self, catalog: &Catalog, function: &FunctionRecord) -> Result<Vec<u64>> {
-        Ok(match catalog.topics.get(&function.inputs[0].topic) {
-            Some(topic) => self.inspect(&topic.partitions).await?.iter().map(|partition| partition.end).collect(),
-            None => vec![0; function.tasks.len()],
-        })
+    async fn inspect_input(&self, catalog: &Catalog, function: &FunctionRecord) -> Result<Vec<Inspection>> {
+        match catalog.topics.get(&function.inputs[0].topic) {
+            Some(topic) => self.inspect(&topic.partitions).await,
+            None => Ok(vec![Inspection::default(); function.tasks.len()]),
+        }
     }
 }
 

@@ -1,14 +1,18 @@
 //! The state of partitions and tasks, as confirmed by their leaders.
 
+use std::collections::BTreeMap;
+
 use cauce_proto::{
     Error, Result,
-    internal::{InspectRequest, Inspection, Placement},
+    internal::{InspectRequest, Inspection, Placement, Size, Sizes, SizesRequest},
 };
 use cauce_replication::GroupId;
-use futures_util::{StreamExt, TryStreamExt, stream};
+use futures_util::{StreamExt, TryStreamExt, future::join_all, stream};
 
 use crate::{
     broker::{Broker, blocking},
+    partition::Bounds,
+    placement,
     route::Call,
     task,
 };
@@ -22,24 +26,42 @@ impl Broker {
         stream::iter(groups).map(|group| self.inspect_one(group)).buffered(INSPECTIONS_AT_ONCE_MAX).try_collect().await
     }
 
-    pub async fn inspect_here(&self, group: GroupId) -> Result<Inspection> {
-        let replica = self.node.directory().replica(group).ok_or(Error::not_leader(None))?;
+    pub async fn inspect_here(&self, InspectRequest { group }: InspectRequest) -> Result<Inspection> {
+        let replica = self.directory().sound_replica(group)?;
         self.node.confirm(group).await?;
-        let (leader, end) = (replica.leadership.borrow().leader, replica.progress.borrow().end);
-        let progress = match replica.store {
+        let leader = replica.leadership.borrow().leader.ok_or(Error::not_leader(None))?;
+        let progress = match replica.store.clone() {
             Some(store) => blocking(move || task::read_progress(&store).map_err(Error::internal)).await?,
             None => None,
         };
-        Ok(Inspection { leader: leader.ok_or(Error::not_leader(None))?, end, progress })
+        let Bounds { start, end, .. } = replica.progress()?.bounds;
+        Ok(Inspection { leader, start, end, progress })
+    }
+
+    pub async fn sizes_here(&self, SizesRequest { groups }: SizesRequest) -> Result<Sizes> {
+        let size = |group| {
+            let start = self.directory().sound_replica(group).ok()?.progress().ok()?.bounds.start;
+            Some((group, Size { start, bytes: self.reader.bytes_from(group, start) }))
+        };
+        Ok(Sizes { partitions: groups.into_iter().filter_map(size).collect() })
+    }
+
+    /// Of each partition, from whichever replica that answers has the latest start.
+    pub async fn sizes(&self, placements: &[&Placement]) -> BTreeMap<GroupId, Size> {
+        let mut requests = BTreeMap::<_, SizesRequest>::new();
+        for placement in placements {
+            let up = placement::brokers(placement)
+                .into_iter()
+                .filter(|&id| id == self.id || self.platform.network.is_open(id));
+            up.for_each(|id| requests.entry(id).or_default().groups.push(placement.group));
+        }
+        let answers = join_all(requests.into_iter().map(|(id, request)| self.poll(id, request))).await;
+        let mut sizes: Vec<_> = answers.into_iter().flatten().flat_map(|answer| answer.partitions).collect();
+        sizes.sort_by_key(|(_, size)| (size.start, size.bytes));
+        sizes.into_iter().collect()
     }
 
     async fn inspect_one(&self, group: GroupId) -> Result<Inspection> {
-        let attempt = |target| async move {
-            match target == self.id {
-                true => self.inspect_here(group).await,
-                false => Ok(self.peers.get(target)?.inspect(InspectRequest { group }).await?.into_inner()),
-            }
-        };
-        self.route(group, Call::Read, attempt).await
+        self.route(group, Call::Read, |target| self.ask(target, InspectRequest { group })).await
     }
 }

@@ -8,4 +8,7 @@ mod functions;
 mod groups;
 mod inspect;
 mod produce;
+mod read;
+mod status;
 mod topics;
+mod verify;

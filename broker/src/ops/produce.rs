@@ -1,10 +1,10 @@
 //! Storing records.
 
-use std::{collections::BTreeMap, slice, time::Duration};
+use std::{collections::BTreeMap, slice, sync::Arc, time::Duration};
 
 use cauce_proto::{
     Error, Reason, Result,
-    internal::{AppendRequest, AppendResponse, BatchTags, TaggedBatch, Writer, writer::Id},
+    internal::{AppendRequest, AppendResponse, BatchTags, TaggedBatch, TopicRecord, Writer, writer::Id},
     v1::{self, Position, ProduceRequest, ProduceResponse, Sequence},
 };
 use cauce_record::{Batch, BatchBuilder, Compression, Header, Record, partitioner::partition_for_key};
@@ -12,7 +12,6 @@ use cauce_replication::GroupId;
 use futures_util::future::join_all;
 use tokio::time::timeout;
 
-use super::topics::partition_of;
 use crate::{broker::Broker, node::Pending, route::Call};
 
 const PRODUCER_NAME_BYTES_MAX: usize = 64;
@@ -56,13 +55,21 @@ impl Broker {
                 batch: batch.bytes().clone(),
             };
             let request = AppendRequest { group, batches: batches.iter().map(tagged).collect() };
-            Ok(self.peers.get(target)?.append(request).await?.into_inner())
+            self.ask(target, request).await
         };
         let numbered = batches.iter().all(|(tags, _)| tags.writer.is_some());
         self.route(group, if numbered { Call::RepeatableWrite } else { Call::Write }, attempt).await
     }
 
-    pub async fn append_here(&self, group: GroupId, batches: &[(BatchTags, Batch)]) -> Result<AppendResponse> {
+    pub async fn append_forwarded(&self, AppendRequest { group, batches }: AppendRequest) -> Result<AppendResponse> {
+        let parse = |TaggedBatch { tags, batch }| {
+            let batch = Batch::parse(batch).and_then(|batch| batch.check_size().map(|()| batch));
+            Ok((tags.unwrap_or_default(), batch.map_err(Error::invalid)?))
+        };
+        self.append_here(group, &batches.into_iter().map(parse).collect::<Result<Vec<_>>>()?).await
+    }
+
+    async fn append_here(&self, group: GroupId, batches: &[(BatchTags, Batch)]) -> Result<AppendResponse> {
         let mut pending = Vec::new();
         for (tags, batch) in batches {
             pending.push(committed(self.enqueue(group, tags.clone(), batch).await?));
@@ -79,17 +86,19 @@ impl Broker {
     /// once it is queued here, if it is `direct`, and otherwise once it is stored, since it may have to be sent on.
     pub async fn start_produce(&self, request: ProduceRequest) -> Result<Produce> {
         let ProduceRequest { topic, partition, records, batch, sequence, direct, topic_id } = request;
-        let topic = self.resolve_topic(&topic, topic_id).await?;
-        partition.map(|number| partition_of(&topic, number)).transpose()?;
-        let (tags, now) = (tags(sequence, partition)?, self.clock.now());
+        let topic = self.resolve_topic(&topic, topic_id, partition).await?;
+        let (tags, now) = (tags(sequence, partition)?, self.platform.clock.now());
         let (batches, places) = match (records.is_empty(), batch.is_empty(), partition) {
-            (false, true, _) => split(records, partition, topic.partitions.len() as u32, now)?,
-            (true, false, Some(partition)) => (vec![(partition, self.admit(batch, now).await?)], vec![(0, 0)]),
+            (false, true, _) => split(records, partition, &topic, now)?,
+            (true, false, Some(partition)) => (vec![(partition, self.admit(batch, &topic, now).await?)], vec![(0, 0)]),
             (true, false, None) => return Err(Error::invalid("an encoded batch needs a partition: set one")),
             _ => return Err(Error::invalid("a produce request holds either records or a batch: set exactly one")),
         };
 
-        let start = async |(partition, batch): (u32, Batch)| {
+        batches.iter().try_for_each(|(_, batch)| check_time(batch, &topic, now))?;
+
+        let (topic, tags) = (&topic, &tags);
+        let start = |(partition, batch): (u32, Batch)| async move {
             let group = topic.partitions[partition as usize].group;
 
             let (leader, offset) = if direct {
@@ -108,19 +117,21 @@ impl Broker {
         Ok(Produce { parts, places, failed })
     }
 
-    async fn admit(&self, bytes: bytes::Bytes, now: i64) -> Result<Batch> {
-        let batch = Batch::parse(bytes).map_err(refusal)?;
-        if batch.compression() == Compression::None {
-            return batch.admit(now).map_err(refusal);
-        }
-        self.decoding(move || batch.admit(now).map_err(refusal)).await
+    async fn admit(&self, bytes: bytes::Bytes, topic: &Arc<TopicRecord>, now: i64) -> Result<Batch> {
+        let (batch, topic) = (Batch::parse(bytes).map_err(refusal)?, topic.clone());
+        let is_plain = batch.compression() == Compression::None;
+        let admit = move || match batch.admit(now).map_err(refusal)? {
+            batch if topic.compact && !batch.is_keyed().map_err(refusal)? => Err(keyless(&topic)),
+            batch => Ok(batch),
+        };
+        if is_plain { admit() } else { self.decoding(admit).await }
     }
 }
 
 impl Produce {
     /// Waits until the batches have committed.
     pub async fn finish(self) -> Result<ProduceResponse> {
-        let finish = async |Part { partition, leader, offset }| {
+        let finish = |Part { partition, leader, offset }| async move {
             let offset = match offset {
                 Offset::Pending(pending) => committed(pending).await,
                 Offset::Known(offset) => offset,
@@ -171,8 +182,12 @@ fn tags(sequence: Option<Sequence>, partition: Option<u32>) -> Result<BatchTags>
 type Split = (Vec<(u32, Batch)>, Vec<(usize, u64)>);
 
 /// Encodes plain records as one batch for each partition, and says where among them each record went.
-fn split(records: Vec<v1::Record>, partition: Option<u32>, partitions: u32, now: i64) -> Result<Split> {
-    let keyless = fastrand::u32(..partitions);
+fn split(records: Vec<v1::Record>, partition: Option<u32>, topic: &TopicRecord, now: i64) -> Result<Split> {
+    if topic.compact && records.iter().any(|record| record.key.is_none()) {
+        return Err(keyless(topic));
+    }
+    let partitions = topic.partitions.len() as u32;
+    let any = fastrand::u32(..partitions);
     let (mut builders, mut parts, mut places) = (Vec::new(), BTreeMap::new(), Vec::with_capacity(records.len()));
     for (number, v1::Record { key, value, headers, timestamp, .. }) in records.into_iter().enumerate() {
         let headers = headers.into_iter().map(|v1::Header { name, value }| Header { name, value }).collect();
@@ -180,8 +195,7 @@ fn split(records: Vec<v1::Record>, partition: Option<u32>, partitions: u32, now:
         record
             .validate()
             .map_err(|error| Error::new(refusal(error.clone()).reason(), format_args!("record {number}: {error}")))?;
-        let partition =
-            partition.or_else(|| Some(partition_for_key(record.key.as_ref()?, partitions))).unwrap_or(keyless);
+        let partition = partition.or_else(|| Some(partition_for_key(record.key.as_ref()?, partitions))).unwrap_or(any);
         let part = *parts.entry(partition).or_insert_with(|| {
             builders.push((partition, BatchBuilder::default()));
             builders.len() - 1
@@ -193,6 +207,24 @@ fn split(records: Vec<v1::Record>, partition: Option<u32>, partitions: u32, now:
         builders.into_iter().map(|(partition, builder)| (partition, builder.finish(Compression::None))).collect();
     batches.iter().try_for_each(|(_, batch)| batch.check_size()).map_err(refusal)?;
     Ok((batches, places))
+}
+
+/// One such record would throw every function's event time ahead.
+fn check_time(batch: &Batch, topic: &TopicRecord, now: i64) -> Result<()> {
+    let (ahead, allowed) = (batch.timestamp_max().saturating_sub(now), topic.future_ms_max);
+    if allowed >= 0 && ahead > allowed {
+        return Err(Error::invalid(format_args!(
+            "the timestamp {} is {ahead} ms in the future, and topic {} allows {allowed} ms: give it in milliseconds and \
+             check the producer's clock, or allow more with `cauce topic alter --future`",
+            batch.timestamp_max(),
+            topic.name
+        )));
+    }
+    Ok(())
+}
+
+fn keyless(topic: &TopicRecord) -> Error {
+    Error::invalid(format_args!("topic {} is compacted, so each record needs a key: give it one", topic.name))
 }
 
 fn refusal(error: cauce_record::Error) -> Error {

@@ -1,36 +1,50 @@
 //! Topics, as clients see them.
 
-use cauce_proto::{
-    Error, Reason, Result,
-    internal::{Inspection, Placement, TopicRecord, command::Kind},
-    v1::{
-        CreateTopicRequest, CreateTopicResponse, DeleteTopicRequest, DeleteTopicResponse, DescribeTopicRequest,
-        DescribeTopicResponse, ListTopicsRequest, ListTopicsResponse, Partition, Topic,
-    },
-};
 use std::sync::Arc;
 
-use crate::{broker::Broker, catalog::Catalog};
+use cauce_proto::{
+    Error, Reason, Result,
+    internal::{CommandResult, Inspection, Placement, TopicRecord, command::Kind},
+    v1::{
+        AlterTopicRequest, AlterTopicResponse, CreateTopicRequest, CreateTopicResponse, DeleteTopicRequest,
+        DeleteTopicResponse, DescribeTopicRequest, DescribeTopicResponse, ListTopicsRequest, ListTopicsResponse,
+        Partition, Topic,
+    },
+};
+
+use crate::{broker::Broker, catalog::Catalog, placement};
 
 impl Broker {
     pub async fn create_topic(&self, request: CreateTopicRequest) -> Result<CreateTopicResponse> {
         let record = self.command(Kind::CreateTopic(request)).await?.topic.unwrap_or_default();
-        let (topic, brokers) = (describe(&record), self.catalog().cluster.brokers.len() as u32);
-        let mut warnings = Vec::new();
-        if !topic.partitions.is_multiple_of(brokers) {
-            let (partitions, even) = (topic.partitions, topic.partitions.next_multiple_of(brokers));
-            warnings.push(format!("the partition count {partitions} is not a multiple of the {brokers} brokers, so load will be uneven: {even} would spread evenly"));
-        }
-        if topic.replicas < 3 {
-            warnings.push(format!(
-                "with a replica count of {}, losing one broker stops a partition or loses its records: 3 is safe",
-                topic.replicas
-            ));
-        }
+        let mut warnings = self.advise(&record);
         if let Err(error) = self.inspect(&record.partitions).await {
             warnings.push(format!("the topic exists, but {error}"));
         }
-        Ok(CreateTopicResponse { topic: Some(topic), warnings })
+        Ok(CreateTopicResponse { topic: Some(describe(&record)), warnings })
+    }
+
+    pub async fn alter_topic(&self, request: AlterTopicRequest) -> Result<AlterTopicResponse> {
+        let (settings, before) = (request.settings.unwrap_or_default(), self.catalog());
+        let CommandResult { topic, functions, .. } = self.command(Kind::AlterTopic(request)).await?;
+        let record = topic.unwrap_or_default();
+        let mut warnings =
+            if settings.partitions.or(settings.replicas).is_some() { self.advise(&record) } else { Vec::new() };
+        if before.topics.get(&record.id).is_some_and(|before| before.partitions.len() < record.partitions.len()) {
+            warnings.extend(
+                record
+                    .compact
+                    .then(|| "a key that moves leaves its last value behind, where nothing supersedes it".to_owned()),
+            );
+            warnings.push("producers and consumers use new partitions only once they are started again".to_owned());
+        }
+        // Until then a function may still write by the old rules.
+        for function in &functions {
+            if let Err(error) = self.await_adoption(function).await {
+                warnings.push(format!("function {}: {error}", function.name));
+            }
+        }
+        Ok(AlterTopicResponse { topic: Some(describe(&record)), warnings })
     }
 
     pub async fn list_topics(&self, _: ListTopicsRequest) -> Result<ListTopicsResponse> {
@@ -50,16 +64,15 @@ impl Broker {
             let topic = self.catalog_confirmed().await?.topic(&request.name)?.clone();
             (topic.clone(), self.inspect(&topic.partitions).await?)
         };
-        let partitions =
-            (0..).zip(&topic.partitions).zip(inspections).map(|((id, placement), Inspection { leader, end, .. })| {
-                Partition {
-                    id,
-                    leader,
-                    replicas: placement.replicas.iter().map(|replica| replica.broker).collect(),
-                    start: 0,
-                    end,
-                }
-            });
+        let partitions = (0..).zip(&topic.partitions).zip(inspections).map(
+            |((id, placement), Inspection { leader, start, end, .. })| Partition {
+                id,
+                leader,
+                replicas: placement::brokers(placement),
+                start,
+                end,
+            },
+        );
         Ok(DescribeTopicResponse { topic: Some(describe(&topic)), partitions: partitions.collect() })
     }
 
@@ -68,10 +81,10 @@ impl Broker {
         Ok(DeleteTopicResponse { paused_functions: paused.into_iter().map(|function| function.name).collect() })
     }
 
-    /// Finds a topic for the data path. An `id` of 0 matches any.
-    pub(super) async fn resolve_topic(&self, name: &str, id: u64) -> Result<Arc<TopicRecord>> {
+    /// Finds a topic that has this partition, for the data path. An `id` of 0 matches any.
+    pub(super) async fn resolve_topic(&self, name: &str, id: u64, partition: Option<u32>) -> Result<Arc<TopicRecord>> {
         let find = |catalog: &Catalog| match catalog.topic(name)? {
-            topic if id == 0 || id == topic.id => Ok(topic.clone()),
+            topic if id == 0 || id == topic.id => partition_of(topic, partition.unwrap_or(0)).map(|_| topic.clone()),
             _ => Err(Error::new(
                 Reason::NotFound,
                 format_args!("topic {name} has been deleted and created anew: start again on the new one"),
@@ -79,9 +92,29 @@ impl Broker {
         };
         self.look_up(find).await
     }
+
+    /// On a shape that works, but is probably not what was wanted.
+    fn advise(&self, topic: &TopicRecord) -> Vec<String> {
+        let (Topic { partitions, replicas, .. }, mut warnings) = (describe(topic), Vec::new());
+        let brokers =
+            self.catalog().cluster.brokers.iter().filter(|broker| placement::is_open(broker)).count().max(1) as u32;
+        if !partitions.is_multiple_of(brokers) {
+            warnings.push(format!(
+                "the partition count {partitions} is not a multiple of the {brokers} brokers, so load will be uneven: {} \
+                 would spread evenly",
+                partitions.next_multiple_of(brokers)
+            ));
+        }
+        if replicas < 3 {
+            warnings.push(format!(
+                "with a replica count of {replicas}, losing one broker stops a partition or loses its records: 3 is safe"
+            ));
+        }
+        warnings
+    }
 }
 
-pub(super) fn partition_of(topic: &TopicRecord, number: u32) -> Result<&Placement> {
+fn partition_of(topic: &TopicRecord, number: u32) -> Result<&Placement> {
     topic.partitions.get(number as usize).ok_or_else(|| {
         let (name, last) = (&topic.name, topic.partitions.len() - 1);
         Error::new(
@@ -99,5 +132,11 @@ fn describe(topic: &TopicRecord) -> Topic {
         replicas: topic.partitions.first().map_or(0, |placement| placement.replicas.len() as u32),
         retention_ms: topic.retention_ms,
         segment_bytes: topic.segment_bytes,
+        retention_bytes: topic.retention_bytes,
+        compact: topic.compact,
+        compaction_lag_ms: topic.compaction_lag_ms,
+        tombstone_retention_ms: topic.tombstone_retention_ms,
+        future_ms_max: topic.future_ms_max,
+        drop_when_full: topic.drop_when_full,
     }
 }

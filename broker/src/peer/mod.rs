@@ -1,52 +1,43 @@
-//! Talking to the other brokers. Each gets three connections, so that none of these waits behind another: Raft's appends,
-//! Raft's other messages, and forwarded calls.
+//! Talking to the other brokers.
 
-mod links;
+mod calls;
+mod lane;
+mod mesh;
 mod service;
-
-use std::{collections::BTreeMap, time::Duration};
 
 use cauce_proto::{
     Error, Result,
-    internal::{BrokerRecord, peer_client::PeerClient},
+    internal::{BrokerRecord, Condition, LogEntry, request, response},
 };
-use cauce_record::limits::MODULE_MESSAGE_BYTES_MAX;
-use cauce_replication::BrokerId;
-use tonic::transport::{Channel, ClientTlsConfig, Endpoint};
+use cauce_replication::{BrokerId, Message};
+use cauce_storage::{ENTRY_BYTES_MAX, Entry, Envelope};
+use futures_util::future::BoxFuture;
 
-pub use links::Links;
+pub use calls::{Question, ask, newest_cluster};
+pub use mesh::Mesh;
 pub use service::service;
 
-use crate::{grpc::WINDOW_BYTES, pki};
+use crate::node::NodeHandle;
 
-const CONNECT_TIME_MAX: Duration = Duration::from_secs(2);
-/// A peer that does not answer a ping for this long loses its connection.
-const SILENCE_MAX: Duration = Duration::from_secs(5);
-
-/// For calls. They connect, and connect again, when they are used.
-pub struct Peers(BTreeMap<BrokerId, PeerClient<Channel>>);
-
-impl Peers {
-    pub fn new(endpoints: &BTreeMap<BrokerId, Endpoint>) -> Self {
-        Self(endpoints.iter().map(|(&id, endpoint)| (id, client(endpoint.connect_lazy()))).collect())
-    }
-
-    pub fn get(&self, id: BrokerId) -> Result<PeerClient<Channel>> {
-        self.0.get(&id).cloned().ok_or_else(|| Error::unavailable(format_args!("broker {id} is unknown here")))
-    }
+/// The seam between a broker and its peers.
+pub trait Network: Send + Sync {
+    /// Replaces the brokers that can be reached. Given a node, it also keeps links to them, and reports those to it.
+    fn set_peers(&self, brokers: &[BrokerRecord], node: Option<&NodeHandle>);
+    /// Whether the link is up.
+    fn is_open(&self, peer: BrokerId) -> bool;
+    /// Never waits. The messages may be lost, delayed or repeated.
+    fn send(&self, messages: Vec<(BrokerId, Message)>, condition: Condition);
+    /// The request arrives once at most. It fails in the end if the peer does not answer pings.
+    fn call(&self, peer: BrokerId, request: request::Kind) -> BoxFuture<'static, Result<response::Kind>>;
 }
 
-/// Only the broker with this id can answer it, whoever has its address.
-pub fn endpoint(broker: &BrokerRecord, tls: &ClientTlsConfig) -> anyhow::Result<Endpoint> {
-    Ok(Endpoint::from_shared(format!("https://{}", broker.peer_address))?
-        .tls_config(tls.clone().domain_name(pki::broker_name(broker.id)))?
-        .connect_timeout(CONNECT_TIME_MAX)
-        .http2_keep_alive_interval(SILENCE_MAX / 5)
-        .keep_alive_timeout(SILENCE_MAX)
-        .initial_stream_window_size(WINDOW_BYTES)
-        .initial_connection_window_size(4 * WINDOW_BYTES))
+pub fn to_wire(Entry { index, term, envelope, payload }: Entry) -> LogEntry {
+    let mut encoded = Vec::new();
+    envelope.encode(&mut encoded);
+    LogEntry { index, term, envelope: encoded.into(), payload }
 }
 
-fn client(channel: Channel) -> PeerClient<Channel> {
-    PeerClient::new(channel).max_decoding_message_size(MODULE_MESSAGE_BYTES_MAX)
+pub fn from_wire(LogEntry { index, term, mut envelope, payload }: LogEntry) -> Result<Entry> {
+    let envelope = Envelope::decode(&mut envelope).filter(|envelope| envelope.frame_size(&payload) <= ENTRY_BYTES_MAX);
+    Ok(Entry { index, term, envelope: envelope.ok_or(Error::internal("a peer sent a malformed entry"))?, payload })
 }

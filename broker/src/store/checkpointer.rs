@@ -1,9 +1,9 @@
-//! The thread that moves every Store's applied changes into RocksDB.
+//! Moves every Store's applied changes into the database.
 
 use std::{
-    collections::BTreeSet,
     sync::{
         Arc,
+        atomic::Ordering,
         mpsc::{Receiver, RecvTimeoutError},
     },
     time::{Duration, Instant},
@@ -16,42 +16,53 @@ use crate::node::Directory;
 
 /// A key that changes many times within this reaches RocksDB once, and a parcel delivered within it never does.
 const CHECKPOINT_INTERVAL: Duration = Duration::from_secs(1);
-/// Bounds how much of a Store's log a restart replays.
+/// Bounds how much of a Store's log is kept, and replayed by a restart.
 const FLUSH_INTERVAL: Duration = Duration::from_secs(10);
 
+/// There is one, and its calls block.
 pub struct Checkpointer {
-    pub database: Arc<Database>,
-    pub directory: Arc<Directory>,
-    /// A message asks for a checkpoint now. Hanging up asks for a last one.
-    pub nudges: Receiver<()>,
+    database: Arc<Database>,
+    directory: Arc<Directory>,
+    is_flushed: bool,
 }
 
 impl Checkpointer {
-    pub fn run(self) -> Result<()> {
-        let mut stored = BTreeSet::from_iter(self.database.groups()?);
-        let mut unflushed_since = None;
+    pub fn new(database: Arc<Database>, directory: Arc<Directory>) -> Self {
+        // Recovery may have written to it.
+        Self { database, directory, is_flushed: false }
+    }
+
+    /// A nudge asks for a checkpoint now. Hanging up asks for a last one.
+    pub fn run(mut self, nudges: Receiver<()>) -> Result<()> {
+        let mut flushed_at = Instant::now();
         loop {
-            let stopping = self.nudges.recv_timeout(CHECKPOINT_INTERVAL) == Err(RecvTimeoutError::Disconnected);
-            let stores = self.directory.stores();
-            let mut changed = false;
-            // A Store leaves the directory only once its deletion has committed.
-            for deleted in stored.extract_if(.., |group| !stores.contains_key(group)) {
-                self.database.purge(deleted)?;
-                changed = true;
-            }
-            for (group, store) in stores {
-                changed |= store.checkpoint()?;
-                stored.insert(group);
-            }
-            if changed {
-                unflushed_since.get_or_insert_with(Instant::now);
-            }
-            if unflushed_since.take_if(|since| stopping || since.elapsed() >= FLUSH_INTERVAL).is_some() {
-                self.database.flush()?;
-            }
+            let stopping = nudges.recv_timeout(CHECKPOINT_INTERVAL) == Err(RecvTimeoutError::Disconnected);
+            let flush = stopping || flushed_at.elapsed() >= FLUSH_INTERVAL;
+            self.round(flush)?;
             if stopping {
                 return Ok(());
+            } else if flush {
+                flushed_at = Instant::now();
             }
         }
+    }
+
+    pub fn round(&mut self, flush: bool) -> Result<()> {
+        self.database.is_awaited.store(false, Ordering::Relaxed);
+        // A Store leaves the directory before it is retired, so in this order none is written after it is erased.
+        for generation in self.database.take_retired() {
+            self.database.erase(generation)?;
+            self.is_flushed = false;
+        }
+        let stores = self.directory.stores();
+        for store in &stores {
+            self.is_flushed &= !store.checkpoint()?;
+        }
+        if flush && !self.is_flushed {
+            self.database.flush()?;
+            stores.iter().for_each(|store| store.note_flush());
+            self.is_flushed = true;
+        }
+        Ok(())
     }
 }

@@ -1,85 +1,117 @@
-//! The broker's RocksDB. It runs without a write-ahead log, since each Store's Raft log is one. Every call blocks.
+//! The broker's one database, which all its Stores share. Every call that reaches the engine blocks.
 //!
 //! ```text
-//! 0 u64     | group u64            -> StorePointer
+//! group u64 | generation u64       -> StorePointer
 //! group u64 | generation u64 | key -> value
 //! ```
+//! A group's log says which generation is in use, so one journal write switches both.
 
 use std::{
-    path::Path,
-    sync::atomic::{AtomicUsize, Ordering},
+    mem,
+    ops::Range,
+    sync::{
+        OnceLock,
+        atomic::{AtomicBool, AtomicUsize, Ordering},
+    },
 };
 
-use anyhow::{Context, Result, ensure};
-use bytes::Bytes;
+use anyhow::{Result, ensure};
+use bytes::{Buf, Bytes};
 use cauce_proto::internal::StorePointer;
 use cauce_replication::GroupId;
+use parking_lot::Mutex;
 use prost::Message;
-use rocksdb::{
-    BlockBasedOptions, Cache, DB, DBCompressionType, IteratorMode, Options, PrefixRange, ReadOptions, WriteBatch,
-    WriteBufferManager, WriteOptions,
-};
 
-use super::Changes;
+use super::{
+    Changes,
+    engine::{Corrupt, Engine, Pairs},
+};
 
 /// The version of every Store's key space.
 const VERSION: u32 = 1;
-const POINTERS: [u8; 8] = [0; 8];
+const PREFIX_BYTES: usize = 16;
 
 pub struct Database {
-    db: DB,
+    engine: Box<dyn Engine>,
     /// The bytes that all Stores together have applied, and not yet written here.
     pub(super) backlog: AtomicUsize,
+    /// Whether someone is waiting for the next checkpoint.
+    pub(super) is_awaited: AtomicBool,
+    retired: Mutex<Vec<Generation>>,
+    damage: OnceLock<String>,
+}
+
+/// One copy of a Store's keys.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Generation {
+    pub group: GroupId,
+    pub number: u64,
+}
+
+/// A Store as it was at one entry, its pointer included.
+pub struct Image {
+    generation: Generation,
+    pairs: Box<dyn Pairs>,
 }
 
 impl Database {
-    /// A lost database is simply made anew: the Stores replay their logs into it.
-    pub fn open(dir: &Path, memory_bytes: usize) -> Result<Self> {
-        let cache = Cache::new_lru_cache(memory_bytes);
-        let mut table = BlockBasedOptions::default();
-        table.set_block_cache(&cache);
-        table.set_cache_index_and_filter_blocks(true);
-        table.set_bloom_filter(10.0, false);
-
-        let mut options = Options::default();
-        options.create_if_missing(true);
-        options.set_atomic_flush(true);
-        options.set_block_based_table_factory(&table);
-        options.set_write_buffer_size(memory_bytes / 4);
-        options.set_write_buffer_manager(&WriteBufferManager::new_write_buffer_manager_with_cache(
-            memory_bytes / 2,
-            true,
-            cache,
-        ));
-        options.set_compression_type(DBCompressionType::Lz4);
-        options.set_max_open_files(512);
-        options.set_keep_log_file_num(2);
-        options.set_max_log_file_size(4 << 20);
-        let db = DB::open(&options, dir).with_context(|| format!("cannot open the RocksDB in {}", dir.display()))?;
-        Ok(Self { db, backlog: AtomicUsize::new(0) })
+    pub fn new(engine: Box<dyn Engine>) -> Self {
+        Self { engine, backlog: 0.into(), is_awaited: false.into(), retired: Mutex::default(), damage: OnceLock::new() }
     }
 
     pub fn backlog(&self) -> usize {
         self.backlog.load(Ordering::Relaxed)
     }
 
-    /// The groups that have anything here.
-    pub fn groups(&self) -> Result<Vec<GroupId>> {
-        self.scan_raw(POINTERS.to_vec(), POINTERS.len())?
-            .into_iter()
-            .map(|(key, _)| Ok(GroupId::from_be_bytes(key[..].try_into()?)))
-            .collect()
+    pub fn is_awaited(&self) -> bool {
+        self.is_awaited.load(Ordering::Relaxed)
+    }
+
+    /// What any call has found, if it was damage.
+    pub fn damage(&self) -> Option<&str> {
+        self.damage.get().map(String::as_str)
+    }
+
+    /// Has the checkpointer delete a generation that nothing will write to again. It touches only memory.
+    pub fn retire(&self, generation: Generation) {
+        self.retired.lock().push(generation);
+    }
+
+    /// Those that have anything here.
+    pub fn generations(&self) -> Result<Vec<Generation>> {
+        let mut found = Vec::<Generation>::new();
+        loop {
+            let from = found.last().map_or(Vec::new(), |last| last.keys_from(&[]).end);
+            let Some((mut key, _)) = self.scan_raw(from, 1)?.pop() else { return Ok(found) };
+            found.push(Generation { group: key.try_get_u64()?, number: key.try_get_u64()? });
+        }
+    }
+
+    /// Pairs of any generation, with their whole keys.
+    pub fn scan_raw(&self, from: Vec<u8>, bytes_max: usize) -> Result<Vec<(Bytes, Bytes)>> {
+        self.watch(self.engine.scan(from..vec![0xff; PREFIX_BYTES], bytes_max))
+    }
+
+    /// Writes part of another broker's [`Image`].
+    pub fn import(&self, generation: Generation, pairs: &[(Bytes, Bytes)]) -> Result<()> {
+        self.watch(self.engine.write(&mut pairs.iter().map(|(key, value)| (generation.key(key), Some(&value[..])))))
+    }
+
+    /// The pairs of an image from the key `from` on.
+    pub fn export(&self, image: &Image, from: &[u8], bytes_max: usize) -> Result<Vec<(Bytes, Bytes)>> {
+        self.watch(image.pairs.scan(image.generation.keys_from(from), bytes_max)).map(without_prefixes)
+    }
+
+    pub fn flush(&self) -> Result<()> {
+        self.watch(self.engine.flush())
     }
 
     pub(super) fn pointer_initial() -> StorePointer {
-        StorePointer { version: VERSION, generation: 1, ..StorePointer::default() }
+        StorePointer { version: VERSION, ..StorePointer::default() }
     }
 
-    pub(super) fn pointer(&self, group: GroupId) -> Result<StorePointer> {
-        let Some(bytes) = self.db.get_pinned(pointer_key(group))? else {
-            return Ok(Self::pointer_initial());
-        };
-        let pointer = StorePointer::decode(&*bytes)?;
+    pub(super) fn pointer(&self, generation: Generation) -> Result<StorePointer> {
+        let pointer = self.get(generation, &[])?.map_or(Ok(Self::pointer_initial()), StorePointer::decode)?;
         let version = pointer.version;
         ensure!(
             version <= VERSION,
@@ -88,60 +120,60 @@ impl Database {
         Ok(pointer)
     }
 
-    pub(super) fn get(&self, group: GroupId, generation: u64, key: &[u8]) -> Result<Option<Bytes>> {
-        Ok(self.db.get(data_key(group, generation, key))?.map(Bytes::from))
+    pub(super) fn get(&self, generation: Generation, key: &[u8]) -> Result<Option<Bytes>> {
+        self.watch(self.engine.get(&generation.key(key)))
     }
 
-    pub(super) fn scan(&self, group: GroupId, generation: u64, prefix: &[u8]) -> Result<Vec<(Bytes, Bytes)>> {
-        self.scan_raw(data_key(group, generation, prefix), data_key(group, generation, &[]).len())
+    /// All the keys that begin with `space`.
+    pub(super) fn scan(&self, generation: Generation, space: u8) -> Result<Vec<(Bytes, Bytes)>> {
+        let keys = generation.key(&[space])..generation.key(&[space + 1]);
+        self.watch(self.engine.scan(keys, usize::MAX)).map(without_prefixes)
     }
 
     /// The pointer and the changes reach the disk together or not at all.
-    pub(super) fn write(&self, group: GroupId, pointer: &StorePointer, changes: &Changes) -> Result<()> {
-        let mut batch = WriteBatch::default();
-        for (key, value) in changes {
-            let key = data_key(group, pointer.generation, key);
-            match value {
-                Some(value) => batch.put(key, value),
-                None => batch.delete(key),
+    pub(super) fn write(&self, generation: Generation, pointer: &StorePointer, changes: &Changes) -> Result<()> {
+        let pointer = pointer.encode_to_vec();
+        let changes = changes.iter().map(|(key, value)| (generation.key(key), value.as_deref()));
+        self.watch(self.engine.write(&mut changes.chain([(generation.key(&[]), Some(&pointer[..]))])))
+    }
+
+    pub(super) fn image(&self, generation: Generation) -> Image {
+        Image { generation, pairs: self.engine.freeze() }
+    }
+
+    pub(super) fn take_retired(&self) -> Vec<Generation> {
+        mem::take(&mut self.retired.lock())
+    }
+
+    pub(super) fn erase(&self, generation: Generation) -> Result<()> {
+        self.watch(self.engine.erase(generation.keys_from(&[])))
+    }
+
+    fn watch<T>(&self, result: Result<T>) -> Result<T> {
+        result.inspect_err(|error| {
+            if let Some(Corrupt(what)) = error.downcast_ref() {
+                self.damage.get_or_init(|| what.clone());
             }
-        }
-        batch.put(pointer_key(group), pointer.encode_to_vec());
-        self.commit(batch)
-    }
-
-    pub(super) fn purge(&self, group: GroupId) -> Result<()> {
-        let mut batch = WriteBatch::default();
-        batch.delete_range(group.to_be_bytes(), (group + 1).to_be_bytes());
-        batch.delete(pointer_key(group));
-        self.commit(batch)
-    }
-
-    pub(super) fn flush(&self) -> Result<()> {
-        Ok(self.db.flush()?)
-    }
-
-    fn commit(&self, batch: WriteBatch) -> Result<()> {
-        let mut options = WriteOptions::default();
-        options.disable_wal(true);
-        Ok(self.db.write_opt(batch, &options)?)
-    }
-
-    /// Drops the first `skip` bytes of each key.
-    fn scan_raw(&self, prefix: Vec<u8>, skip: usize) -> Result<Vec<(Bytes, Bytes)>> {
-        let mut options = ReadOptions::default();
-        options.set_iterate_range(PrefixRange(prefix));
-        let pairs = self.db.iterator_opt(IteratorMode::Start, options);
-        Ok(pairs
-            .map(|pair| pair.map(|(key, value)| (Bytes::from(key).slice(skip..), value.into())))
-            .collect::<Result<_, _>>()?)
+        })
     }
 }
 
-fn pointer_key(group: GroupId) -> Vec<u8> {
-    [POINTERS, group.to_be_bytes()].concat()
+impl Generation {
+    fn key(self, key: &[u8]) -> Vec<u8> {
+        [&self.group.to_be_bytes(), &self.number.to_be_bytes(), key].concat()
+    }
+
+    fn keys_from(self, key: &[u8]) -> Range<Vec<u8>> {
+        let next = (u128::from(self.group) << 64 | u128::from(self.number)) + 1;
+        self.key(key)..next.to_be_bytes().into()
+    }
 }
 
-fn data_key(group: GroupId, generation: u64, key: &[u8]) -> Vec<u8> {
-    [&group.to_be_bytes(), &generation.to_be_bytes(), key].concat()
+/// The least key that is greater than `key`.
+pub fn key_after(key: &[u8]) -> Vec<u8> {
+    [key, &[0]].concat()
+}
+
+fn without_prefixes(pairs: Vec<(Bytes, Bytes)>) -> Vec<(Bytes, Bytes)> {
+    pairs.into_iter().map(|(key, value)| (key.slice(PREFIX_BYTES..), value)).collect()
 }

@@ -5,7 +5,9 @@
 
 mod checkpointer;
 mod database;
+mod engine;
 mod replica;
+mod rocks;
 mod session;
 
 use std::collections::BTreeMap;
@@ -16,17 +18,15 @@ use cauce_storage::{Entry, Envelope};
 use prost::Message;
 
 pub use checkpointer::Checkpointer;
-pub use database::Database;
+pub use database::{Database, Generation, Image, key_after};
+#[cfg(test)]
+pub use engine::Pairs;
+pub use engine::{Corrupt, Engine};
 pub use replica::{Applied, Store};
+pub use rocks::Rocks;
 pub use session::{Commit, Session, View};
 
-/// The kind of an entry that starts a session, and so ends any earlier one.
-pub const KIND_OPEN: u8 = 2;
-/// The kind of an entry whose payload is a [`StoreEntry`].
-pub const KIND_WRITE: u8 = 3;
-
-/// The size of the segments of a Store's log.
-pub const SEGMENT_BYTES: u64 = 64 << 20;
+use crate::kind;
 
 /// A key and its new value, or `None` to delete it.
 pub type Change = (Bytes, Option<Bytes>);
@@ -48,7 +48,7 @@ pub fn genesis(changes: Changes, append_time: i64) -> Vec<Entry> {
         envelope: Envelope { kind, append_time, ..Envelope::default() },
         payload,
     };
-    vec![entry(1, KIND_OPEN, Bytes::new()), entry(2, KIND_WRITE, encode(Link { session: 1, sequence: 0 }, &changes))]
+    vec![entry(1, kind::OPEN, Bytes::new()), entry(2, kind::WRITE, encode(Link { session: 1, sequence: 0 }, &changes))]
 }
 
 fn encode(builds_on: Link, changes: &Changes) -> Bytes {

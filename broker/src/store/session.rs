@@ -6,8 +6,11 @@ use bytes::Bytes;
 use cauce_proto::{Error, Result, internal::Link};
 use cauce_replication::GroupId;
 
-use super::{Changes, KIND_OPEN, KIND_WRITE, Store, encode};
-use crate::node::{NodeHandle, Pending};
+use super::{Changes, Store, encode};
+use crate::{
+    kind,
+    node::{NodeHandle, Pending},
+};
 
 /// Resolves once a session's entry has been applied. After an error the session is of no more use.
 pub type Commit = Pending;
@@ -38,7 +41,7 @@ impl Session {
         let leadership = *replica.leadership.borrow();
         let term = leadership.term.ok_or(Error::not_leader(leadership.leader))?;
         let store = replica.store.clone().expect("sessions are opened on Store groups");
-        let opened = node.write(group, term, KIND_OPEN, Bytes::new()).await.await;
+        let opened = node.write(group, term, kind::OPEN, Bytes::new()).await.await;
         // Whether or not that entry commits, it changes no data.
         let session = opened.map_err(|error| if error.is_retryable() { error } else { Error::unavailable(error) })?;
         let view = View { store, unsettled: VecDeque::new() };
@@ -50,7 +53,7 @@ impl Session {
         let payload = encode(self.head, &changes);
         self.head.sequence += 1;
         self.view.unsettled.push_back(changes.into());
-        self.node.write(self.group, self.term, KIND_WRITE, payload).await
+        self.node.write(self.group, self.term, kind::WRITE, payload).await
     }
 
     /// The oldest unsettled proposal has committed, so the Store itself shows it now.

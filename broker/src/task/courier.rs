@@ -41,7 +41,8 @@ impl Courier {
     /// A function whose outboxes are all empty always has room, so that a stuck one cannot hold up another.
     pub fn has_room(&self) -> bool {
         let Task { outboxes, shares, broker, .. } = &self.task;
-        self.bytes < OUTBOX_BYTES_MAX && (outboxes.get() < broker.budget.outboxes || shares.outboxes.get() == 0)
+        self.bytes < OUTBOX_BYTES_MAX
+            && (outboxes.get() < broker.platform.tuning.budget.outboxes || shares.outboxes.get() == 0)
     }
 
     /// Counts parcels that will be dispatched once they commit.

@@ -16,7 +16,8 @@ use tokio::sync::OwnedSemaphorePermit;
 use super::Task;
 
 const FETCH_BYTES: u32 = 1 << 20;
-const FETCH_WAIT_MS: u32 = 50;
+/// How long a task whose input has no sound replica here waits before it looks again for one.
+const REMOTE_WAIT_MS: u32 = 1000;
 /// Decoding stops at either of these, since a compressed batch can hold far more than it weighs.
 const DECODED_RECORDS_MAX: usize = 8192;
 const DECODED_BYTES_MAX: usize = 2 << 20;
@@ -50,18 +51,39 @@ impl Source {
 async fn fetch(task: Task, group: GroupId, offset: u64) -> Result<Backlog> {
     let from = Some(From::Offset(offset));
     let request =
-        FetchRequest { from, bytes_max: FETCH_BYTES, wait_ms: FETCH_WAIT_MS, encoded: true, ..Default::default() };
+        FetchRequest { from, bytes_max: FETCH_BYTES, encoded: true, skip_expired: true, ..Default::default() };
     loop {
-        // An idle task must not sit on a turn.
-        if let Some(mut replica) = task.broker.node.directory().replica(group) {
-            replica.progress.wait_for(|progress| progress.end > offset).await.map_err(Error::unavailable)?;
-        }
+        await_records(&task, group, offset, &request).await?;
         let turn = task.shares.turns.clone().acquire_owned().await.ok();
-        let batches = task.broker.fetch_from(group, &request).await?.batches;
-        if !batches.is_empty() {
-            return Ok(Backlog { offset, _turn: turn, batches: batches.into(), ..Backlog::default() });
+        let fetched = task.broker.fetch_from(group, &request).await?;
+        if fetched.next_offset > offset {
+            return Ok(Backlog {
+                offset: fetched.offset,
+                offset_end: Some(fetched.next_offset),
+                expired: fetched.offset.saturating_sub(offset),
+                _turn: turn,
+                batches: fetched.batches.into(),
+                ..Backlog::default()
+            });
         }
     }
+}
+
+/// An idle task must not sit on a turn. It may return early.
+async fn await_records(task: &Task, group: GroupId, offset: u64, request: &FetchRequest) -> Result<()> {
+    let directory = task.broker.directory();
+    let mut needs = directory.needs.subscribe();
+    match directory.replica(group).filter(|_| directory.need(group).is_none()) {
+        Some(mut replica) => tokio::select! {
+            _ = replica.progress.wait_for(|progress| progress.bounds.end > offset) => {}
+            _ = needs.wait_for(|needs| needs.contains_key(&group)) => {}
+        },
+        None => {
+            let probe = FetchRequest { bytes_max: 1, wait_ms: REMOTE_WAIT_MS, ..request.clone() };
+            task.broker.fetch_from(group, &probe).await?;
+        }
+    }
+    Ok(())
 }
 
 /// Records that have been fetched and not yet processed.
@@ -69,6 +91,10 @@ async fn fetch(task: Task, group: GroupId, offset: u64) -> Result<Backlog> {
 pub struct Backlog {
     /// The first batch may begin before this.
     offset: u64,
+    /// Where the fetch ended, which compaction may have put beyond the last record. Absent once that has been reached.
+    offset_end: Option<u64>,
+    /// How many offsets the fetch skipped, until a step has counted them.
+    pub expired: u64,
     _turn: Option<OwnedSemaphorePermit>,
     decoded: VecDeque<Input>,
     open: Option<std::iter::Peekable<Records>>,
@@ -77,7 +103,7 @@ pub struct Backlog {
 
 impl Backlog {
     pub fn is_empty(&self) -> bool {
-        self.decoded.is_empty() && self.open.is_none() && self.batches.is_empty()
+        self.offset_end.is_none()
     }
 
     /// The next records, without taking them. It may decompress, and so block.
@@ -105,6 +131,9 @@ impl Backlog {
     pub fn advance(&mut self, count: usize) -> u64 {
         if let Some((last, _)) = self.decoded.drain(..count).next_back() {
             self.offset = last + 1;
+        }
+        if self.decoded.is_empty() && self.open.is_none() && self.batches.is_empty() {
+            self.offset = self.offset_end.take().unwrap_or(self.offset);
         }
         self.offset
     }

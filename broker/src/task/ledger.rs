@@ -39,8 +39,11 @@ pub struct Ledger {
 }
 
 /// What running the guest on some input came to.
+#[derive(Default)]
 pub struct Step {
     pub offset_next: u64,
+    /// How many of the offsets before it had expired unread.
+    pub expired: u64,
     /// By record key.
     pub states: BTreeMap<Option<Bytes>, Option<Bytes>>,
     /// In order within each destination.
@@ -103,6 +106,8 @@ impl Ledger {
     pub fn record(&mut self, step: Step) -> Posting {
         assert!(step.offset_next >= self.offset(), "input is read once");
         (self.progress.offsets[0], self.progress.failure) = (step.offset_next, step.failure);
+        self.progress.expired_unread += step.expired;
+        self.progress.stateful |= step.states.values().any(Option::is_some);
         let stored = |(key, state): (Option<Bytes>, Option<Bytes>)| {
             (state_key(key.as_deref()), state.map(|state| [&[0], &state[..]].concat().into()))
         };

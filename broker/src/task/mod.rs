@@ -8,12 +8,11 @@ mod runner;
 mod worker;
 
 use std::{
-    collections::{BTreeSet, HashMap},
+    collections::{BTreeMap, BTreeSet},
     sync::{
         Arc,
         atomic::{AtomicUsize, Ordering},
     },
-    thread,
     time::Duration,
 };
 
@@ -68,30 +67,28 @@ impl Gauge {
 
 /// Keeps each local replica of a task ready to run, for as long as it is polled.
 pub async fn supervise(broker: Arc<Broker>) {
-    let cores = thread::available_parallelism().map_or(1, usize::from);
-    let (mut catalogs, outboxes) = (broker.node.directory().catalog.subscribe(), Arc::<Gauge>::default());
-    let (mut jobs, mut tasks) = (JoinSet::new(), HashMap::<u64, AbortHandle>::new());
-    let mut shares = HashMap::<u64, Arc<Shares>>::new();
+    let cores = broker.platform.tuning.cores;
+    let (mut catalogs, outboxes) = (broker.directory().catalog.subscribe(), Arc::<Gauge>::default());
+    let (mut jobs, mut tasks) = (JoinSet::new(), BTreeMap::<u64, (Published, AbortHandle)>::new());
+    let mut shares = BTreeMap::<u64, Arc<Shares>>::new();
     loop {
         let catalog = catalogs.borrow_and_update().clone();
         broker.modules.prune(&catalog);
         broker.leaders_seen.lock().retain(|&group, _| catalog.role(group).is_some());
         shares.retain(|function, _| catalog.functions.contains_key(function));
-        tasks.extract_if(|&group, _| catalog.role(group).is_none()).for_each(|(_, job)| job.abort());
+        tasks.extract_if(.., |_, (replica, _)| replica.progress().is_err()).for_each(|(_, (_, job))| job.abort());
         while jobs.try_join_next().is_some() {}
 
         let mut warmed = BTreeSet::new();
         for role in catalog.roles() {
             let (Role::Task(function, number), group) = (role, role.placement().group) else { continue };
-            let Some(replica) = broker.node.directory().replica(group) else { continue };
+            let Some(replica) = broker.directory().replica(group) else { continue };
             tasks.entry(group).or_insert_with(|| {
                 let new = || Shares { turns: Semaphore::new(cores).into(), outboxes: Gauge::default() }.into();
                 let shares = shares.entry(function.id).or_insert_with(new).clone();
                 let (broker, outboxes) = (broker.clone(), outboxes.clone());
-                jobs.spawn(keep(
-                    Task { broker, function: function.id, number: *number, group, shares, outboxes },
-                    replica,
-                ))
+                let task = Task { broker, function: function.id, number: *number, group, shares, outboxes };
+                (replica.clone(), jobs.spawn(keep(task, replica)))
             });
             // Followers compile too, so that a failover has nothing to wait for.
             if warmed.insert(function.id) {
@@ -107,7 +104,9 @@ pub async fn supervise(broker: Arc<Broker>) {
 
 /// Runs the task whenever this broker leads it. Ending a run discards its guest and all it has not committed.
 async fn keep(task: Task, mut replica: Published) {
-    while replica.leadership.wait_for(|leadership| leadership.term.is_some()).await.is_ok() {
+    while replica.leadership.wait_for(|leadership| leadership.term.is_some()).await.is_ok()
+        && replica.progress().is_ok()
+    {
         tokio::select! {
             _ = replica.leadership.changed() => {}
             Err(error) = Runner::run(task.clone()) => {

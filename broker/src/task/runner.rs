@@ -49,7 +49,7 @@ impl Runner {
         let (ledger, parcels) = blocking(move || Ledger::load(&store, initial).map_err(Error::internal)).await?;
 
         // The last leader may have known a revision that has not reached this broker yet.
-        let mut catalogs = task.broker.node.directory().catalog.subscribe();
+        let mut catalogs = task.broker.directory().catalog.subscribe();
         let current = |catalog: &Arc<Catalog>| {
             function_in(catalog, &task).map_or(true, |function| function.revision >= ledger.revision())
         };
@@ -106,7 +106,7 @@ impl Runner {
                     }
                 }
                 Some(()) = due(&mut runner.rest_at) => {
-                    runner.work.iter_mut().for_each(|(_, worker)| worker.sandbox.rest());
+                    runner.work.iter_mut().for_each(|(_, worker)| worker.guest.rest());
                 }
                 // Room may also be made by another task's delivery.
                 () = sleep(CROWDED_DELAY), if !has_room => {}
@@ -131,16 +131,16 @@ impl Runner {
         let input = topic(function.inputs[0].topic)?.partitions[self.task.number].group;
         let outputs =
             function.outputs.iter().map(|output| Ok((output.topic, topic(output.topic)?.partitions.len() as u32)));
-        let (outputs, sandbox) = (outputs.collect::<Result<_>>()?, modules::sandbox(module, &function));
+        let (outputs, guest) = (outputs.collect::<Result<_>>()?, modules::guest(&module, &function, catalog));
         let worker =
-            Worker { function, partition: self.task.number as u32, sandbox, outputs, backlog: Backlog::default() };
+            Worker { function, partition: self.task.number as u32, guest, outputs, backlog: Backlog::default() };
         self.work = Some((Source::new(self.task.clone(), input), worker));
         Ok(())
     }
 
     async fn step(&mut self) -> Result<()> {
         let ((source, mut worker), view) = (self.work.take().expect("only work has input"), self.session.view());
-        let (step, worker) = blocking(move || Ok((worker.step(&view)?, worker))).await?;
+        let (step, worker) = blocking(move || worker.step(&view).map(|step| (step, worker))).await?;
         match step.map(|step| self.ledger.record(step)) {
             Some(posting) => self.propose(posting).await,
             None => sleep(CROWDED_DELAY).await,

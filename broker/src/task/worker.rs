@@ -7,13 +7,13 @@ use cauce_proto::{Error, Result, internal::FunctionRecord};
 use cauce_record::{
     Batch, BatchBuilder, Compression, Record, limits::RECORD_BYTES_MAX, partitioner::partition_for_key,
 };
-use cauce_runtime::{RunError, Sandbox, StateView};
+use cauce_runtime::{RunError, StateView};
 
 use super::{
     input::Backlog,
     ledger::{Destination, Step, read_state},
 };
-use crate::store::View;
+use crate::{guest::Guest, store::View};
 
 /// A parcel takes no more records once it is this large, so with one more it is still a legal batch.
 const PARCEL_BYTES: usize = RECORD_BYTES_MAX;
@@ -21,7 +21,7 @@ const PARCEL_BYTES: usize = RECORD_BYTES_MAX;
 pub struct Worker {
     pub function: Arc<FunctionRecord>,
     pub partition: u32,
-    pub sandbox: Sandbox,
+    pub guest: Box<dyn Guest>,
     /// The id and partition count of each of the function's outputs.
     pub outputs: Vec<(u64, u32)>,
     pub backlog: Backlog,
@@ -32,9 +32,10 @@ impl Worker {
     pub fn step(&mut self, view: &View) -> Result<Option<Step>> {
         let inputs = self.backlog.peek()?;
         if inputs.is_empty() {
-            return Err(Error::internal("a fetch returned batches without the records asked for"));
+            let (offset_next, expired) = (self.backlog.advance(0), mem::take(&mut self.backlog.expired));
+            return Ok(Some(Step { offset_next, expired, ..Step::default() }));
         }
-        let effects = match self.sandbox.run(self.partition, inputs, view) {
+        let effects = match self.guest.run(self.partition, inputs, view) {
             Ok(effects) => effects,
             Err(RunError::Crowded) => return Ok(None),
             Err(RunError::State(error)) => return Err(Error::internal(error)),
@@ -47,6 +48,7 @@ impl Worker {
         });
         Ok(Some(Step {
             offset_next: self.backlog.advance(effects.done),
+            expired: mem::take(&mut self.backlog.expired),
             states: effects.states,
             outputs: self.pack(effects.outputs),
             failure,

@@ -44,6 +44,9 @@ pub struct Args {
     /// How many brokers keep each partition [default: 3]
     #[arg(long, value_name = "N")]
     replicas: Option<u32>,
+    /// Keep only this much of the topic, so that a long run does not fill the disks
+    #[arg(long, value_name = "SIZE", value_parser = args::bytes)]
+    retention_bytes: Option<u64>,
     /// none, lz4 or zstd
     #[arg(long, value_name = "CODEC", default_value = "none")]
     compression: Compression,
@@ -98,7 +101,9 @@ pub async fn run(args: Args, client: &Client, out: Output) -> Result<()> {
     let disk_before = measure_disk()?;
 
     let name = format!("bench-{:08x}", fastrand::u32(..));
-    let created = client.create_topic(NewTopic::new(&name).partitions(args.partitions).replicas(args.replicas)).await?;
+    let topic = NewTopic::new(&name).partitions(args.partitions).replicas(args.replicas);
+    let created =
+        client.create_topic(topic.retention_bytes(args.retention_bytes.map(u64::try_into).transpose()?)).await?;
     let replicas = created.topic.unwrap_or_default().replicas;
     let measure = async {
         let (produce, latencies) = produce(&args, client, &name, pool.clone()).await?;
@@ -210,11 +215,13 @@ async fn consume(args: &Args, client: &Client, topic: &str, acknowledged: u64) -
     let mut consumer = client.consumer(topic).await?;
     consumer.stop_at_end().await?;
     consumer.seek_all(Start::Earliest).await?;
+    let expired: u64 = (0..args.partitions).filter_map(|partition| consumer.position(partition)).sum();
     let (began, mut read) = (Instant::now(), 0);
     while consumer.next().await?.is_some() {
         read += 1;
     }
-    ensure!(read == acknowledged, "{acknowledged} records were acknowledged, and {read} were read back");
+    let kept = acknowledged.saturating_sub(expired + consumer.expired_unread());
+    ensure!(read == kept, "{kept} records were acknowledged and have not expired, and {read} were read back");
     Ok(Throughput::new(read, args, began))
 }
 

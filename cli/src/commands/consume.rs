@@ -8,7 +8,7 @@ use jiff::Timestamp;
 
 use crate::{
     args,
-    output::{Output, inert, written},
+    output::{Output, inert, note, written},
     record_json::{RecordJson, readable},
 };
 
@@ -47,7 +47,11 @@ pub async fn run(args: Args, client: &Client, out: Output) -> Result<()> {
             Some(received) => received,
             None => {
                 written(lines.flush())?;
-                let Some(received) = consumer.next().await? else { break };
+                let (expired, next) = (consumer.expired_unread(), consumer.next().await?);
+                if let count @ 1.. = consumer.expired_unread() - expired {
+                    note(format_args!("warning: {count} records expired before they could be read"));
+                }
+                let Some(received) = next else { break };
                 received
             }
         };

@@ -61,10 +61,17 @@ pub fn to_json(name: &str, group: &DescribeGroupResponse) -> Value {
             "broker": partition.broker,
             "undelivered_batches": partition.undelivered_batches,
             "outputs_dropped": partition.outputs_dropped,
+            "expired_unread": partition.expired_unread,
             "paused": partition.paused,
         })
     });
-    json!({"name": name, "state": state(group), "lag": group.lag, "partitions": Value::from_iter(partitions)})
+    json!({
+        "name": name,
+        "state": state(group),
+        "lag": group.lag,
+        "expired_unread": group.expired_unread,
+        "partitions": Value::from_iter(partitions),
+    })
 }
 
 pub fn to_text(name: &str, group: &DescribeGroupResponse) -> String {
@@ -78,5 +85,9 @@ pub fn to_text(name: &str, group: &DescribeGroupResponse) -> String {
         0 => String::new(),
         count => format!(" Outputs dropped because their topic was deleted: {count}."),
     };
-    format!("Group {name} is {}, with a lag of {}.{dropped}\n\n{table}", state(group), group.lag)
+    let expired = match group.expired_unread {
+        0 => String::new(),
+        count => format!(" Records that expired before it had read them: {count}."),
+    };
+    format!("Group {name} is {}, with a lag of {}.{expired}{dropped}\n\n{table}", state(group), group.lag)
 }

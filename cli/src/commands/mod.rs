@@ -2,10 +2,12 @@
 
 pub mod bench;
 pub mod broker;
+pub mod cluster;
 pub mod consume;
 pub mod context;
 pub mod dev;
 pub mod function;
 pub mod group;
 pub mod produce;
+pub mod serve;
 pub mod topic;

@@ -4,7 +4,10 @@ use std::time::Duration;
 
 use anyhow::Result;
 use bytesize::ByteSize;
-use cauce_client::{Client, NewTopic, v1::Topic};
+use cauce_client::{
+    Client, NewTopic, TopicChange,
+    v1::{Topic, TopicSettings},
+};
 use serde_json::{Value, json};
 
 use crate::{
@@ -17,18 +20,17 @@ pub enum Command {
     /// Create a topic
     Create {
         name: String,
-        /// How many partitions, and so how many tasks a function on it gets [default: 3]
-        #[arg(long, value_name = "N")]
-        partitions: Option<u32>,
-        /// How many brokers keep each partition [default: 3, or all of a smaller cluster]
-        #[arg(long, value_name = "N")]
-        replicas: Option<u32>,
-        /// How long to keep records at least, or "forever" [default: 7d]
-        #[arg(long, value_name = "TIME", value_parser = retention, allow_negative_numbers = true)]
-        retention: Option<i64>,
-        /// The size at which a partition starts a new file [default: 1GiB]
-        #[arg(long, value_name = "SIZE", value_parser = args::bytes)]
-        segment_bytes: Option<u64>,
+        #[command(flatten)]
+        settings: Settings,
+    },
+    /// Change a topic while it runs. What is not given stays as it is
+    Alter {
+        name: String,
+        #[command(flatten)]
+        settings: Settings,
+        /// Allow more partitions, although most keys will move to another one
+        #[arg(long)]
+        move_keys: bool,
     },
     /// List the topics
     List,
@@ -43,18 +45,73 @@ pub enum Command {
     },
 }
 
+/// The defaults are those of a new topic.
+#[derive(clap::Args)]
+pub struct Settings {
+    /// How many partitions, and so how many tasks a function on it gets [default: 3]
+    #[arg(long, value_name = "N")]
+    partitions: Option<u32>,
+    /// How many brokers keep each partition [default: 3, or all of a smaller cluster]
+    #[arg(long, value_name = "N")]
+    replicas: Option<u32>,
+    /// How long to keep records, or "forever" [default: 7d, or forever with --compact]
+    #[arg(long, value_name = "TIME", value_parser = or_unlimited("forever", milliseconds), allow_negative_numbers = true)]
+    retention: Option<i64>,
+    /// How much to keep of the whole topic, counting one replica, or "unlimited" [default: unlimited]
+    #[arg(long, value_name = "SIZE", value_parser = or_unlimited("unlimited", size), allow_negative_numbers = true)]
+    retention_bytes: Option<i64>,
+    /// The size at which a partition starts a new file [default: 1GiB]
+    #[arg(long, value_name = "SIZE", value_parser = args::bytes)]
+    segment_bytes: Option<u64>,
+    /// Keep only the latest record of each key, and refuse records without one
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    compact: Option<bool>,
+    /// How long compaction leaves a new record alone [default: 10s]
+    #[arg(long, value_name = "TIME", value_parser = milliseconds)]
+    compaction_lag: Option<i64>,
+    /// How long compaction keeps a record without a value [default: 1d]
+    #[arg(long, value_name = "TIME", value_parser = milliseconds)]
+    tombstone_retention: Option<i64>,
+    /// How far in the future a timestamp may be, or "unlimited" [default: 1h]
+    #[arg(long, value_name = "TIME", value_parser = or_unlimited("unlimited", milliseconds), allow_negative_numbers = true)]
+    future: Option<i64>,
+    /// When a disk runs low, drop this topic's oldest records to make room
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    drop_when_full: Option<bool>,
+}
+
+impl From<Settings> for TopicSettings {
+    fn from(given: Settings) -> Self {
+        Self {
+            partitions: given.partitions,
+            replicas: given.replicas,
+            retention_ms: given.retention,
+            retention_bytes: given.retention_bytes,
+            segment_bytes: given.segment_bytes,
+            compact: given.compact,
+            compaction_lag_ms: given.compaction_lag,
+            tombstone_retention_ms: given.tombstone_retention,
+            future_ms_max: given.future,
+            drop_when_full: given.drop_when_full,
+        }
+    }
+}
+
 pub async fn run(command: Command, client: &Client, out: Output) -> Result<()> {
+    let report = |done, topic: Option<Topic>, warnings: Vec<String>| {
+        warnings.iter().for_each(|warning| note(format_args!("warning: {warning}")));
+        let topic = topic.unwrap_or_default();
+        out.show(&to_json(&topic), format_args!("{done} topic {}", summary(&topic)))
+    };
     match command {
-        Command::Create { name, partitions, replicas, retention, segment_bytes } => {
-            let topic = NewTopic::new(name)
-                .partitions(partitions)
-                .replicas(replicas)
-                .retention_ms(retention)
-                .segment_bytes(segment_bytes);
-            let created = client.create_topic(topic).await?;
-            created.warnings.iter().for_each(|warning| note(format_args!("warning: {warning}")));
-            let topic = created.topic.unwrap_or_default();
-            out.show(&to_json(&topic), format_args!("Created topic {}", summary(&topic)))
+        Command::Create { name, settings } => {
+            let created = client.create_topic(NewTopic::new(name).settings(settings.into())).await?;
+            report("Created", created.topic, created.warnings)
+        }
+        Command::Alter { name, settings, move_keys } => {
+            let altered =
+                client.alter_topic(TopicChange::new(name).settings(settings.into()).move_keys(move_keys)).await?;
+            report("Altered", altered.topic, altered.warnings)
         }
         Command::List => {
             let topics: Vec<_> = client.list_topics().await?;
@@ -99,13 +156,22 @@ pub async fn run(command: Command, client: &Client, out: Output) -> Result<()> {
     }
 }
 
-fn retention(text: &str) -> Result<i64, String> {
-    match text {
-        "forever" | "-1" => Ok(-1),
-        _ => humantime::parse_duration(text)
-            .ok()
-            .and_then(|time| time.as_millis().try_into().ok())
-            .ok_or_else(|| r#"expected a time such as 12h or 7d, or "forever""#.to_owned()),
+fn milliseconds(text: &str) -> Result<i64, String> {
+    let milliseconds = humantime::parse_duration(text).ok().and_then(|time| time.as_millis().try_into().ok());
+    milliseconds.ok_or_else(|| "expected a time such as 12h or 7d".to_owned())
+}
+
+fn size(text: &str) -> Result<i64, String> {
+    args::bytes(text).map(|bytes| bytes.try_into().unwrap_or(i64::MAX))
+}
+
+/// Also takes `word` or -1, for no limit.
+fn or_unlimited(
+    word: &'static str,
+    parse: fn(&str) -> Result<i64, String>,
+) -> impl Fn(&str) -> Result<i64, String> + Clone + Send + Sync {
+    move |text| {
+        if [word, "-1"].contains(&text) { Ok(-1) } else { parse(text).map_err(|why| format!("{why}, or {word:?}")) }
     }
 }
 
@@ -116,7 +182,13 @@ fn to_json(topic: &Topic) -> Value {
         "partition_count": topic.partitions,
         "replica_count": topic.replicas,
         "retention_ms": topic.retention_ms,
+        "retention_bytes": topic.retention_bytes,
         "segment_bytes": topic.segment_bytes,
+        "compact": topic.compact,
+        "compaction_lag_ms": topic.compaction_lag_ms,
+        "tombstone_retention_ms": topic.tombstone_retention_ms,
+        "future_ms_max": topic.future_ms_max,
+        "drop_when_full": topic.drop_when_full,
     })
 }
 
@@ -130,6 +202,10 @@ fn summary(topic: &Topic) -> String {
 }
 
 fn kept(topic: &Topic) -> String {
-    u64::try_from(topic.retention_ms)
-        .map_or("forever".to_owned(), |ms| humantime::format_duration(Duration::from_millis(ms)).to_string())
+    let time =
+        u64::try_from(topic.retention_ms).map(|ms| humantime::format_duration(Duration::from_millis(ms)).to_string());
+    let size = u64::try_from(topic.retention_bytes).map(|bytes| format!(" or {}", ByteSize(bytes)));
+    let flags = [(topic.compact, ", compacted"), (topic.drop_when_full, ", dropped when a disk is low")];
+    let flags: String = flags.into_iter().filter_map(|(is_set, text)| is_set.then_some(text)).collect();
+    time.unwrap_or("forever".to_owned()) + &size.unwrap_or_default() + &flags
 }

@@ -15,6 +15,7 @@ use cauce_broker::{
     bootstrap::{self, Layout},
 };
 use cauce_client::{Client, Context};
+pub use ports::free_addresses;
 use process::Process;
 use rustix::process::Signal;
 use serde::Serialize;
@@ -70,7 +71,7 @@ impl DevCluster {
         let _turn = self.lock()?;
         let is_new = !self.layout.0.exists();
         if is_new {
-            bootstrap::create_cluster(&self.layout, &ports::free_addresses(brokers.unwrap_or(BROKERS_DEFAULT))?)?;
+            bootstrap::create_cluster(&self.layout, &free_addresses(brokers.unwrap_or(BROKERS_DEFAULT))?)?;
         }
         let status = self.status()?;
         let count = status.brokers.len();
@@ -78,14 +79,17 @@ impl DevCluster {
             brokers.is_none_or(|wanted| wanted as usize == count),
             "this cluster has {count} brokers: use another --dir"
         );
-        let addresses = status.brokers.iter().map(|broker| broker.grpc.clone()).collect();
+        let addresses: Vec<_> = status.brokers.iter().map(|broker| broker.grpc.clone()).collect();
         let relative = |path: &PathBuf| path.strip_prefix(&self.dir).unwrap_or(path).to_owned();
-        if is_new || !self.context().exists() {
+        if is_new || Context::load(self.context()).ok().is_none_or(|context| context.brokers != addresses) {
             let context = Context::new(addresses, relative(&status.ca), relative(&status.cert), relative(&status.key));
-            fs::write(self.context(), toml::to_string(&context)?)?;
+            // Other commands may be reading it.
+            let draft = self.context().with_added_extension("new");
+            fs::write(&draft, toml::to_string(&context)?)?;
+            fs::rename(draft, self.context())?;
         }
 
-        let (began, mut processes) = (Instant::now(), self.processes());
+        let (began, mut processes) = (Instant::now(), self.processes()?);
         loop {
             // Each time round, since a broker that has just been killed may take a moment to die.
             let failures: Vec<_> = processes.iter_mut().filter_map(|process| process.ensure_running().err()).collect();
@@ -104,7 +108,7 @@ impl DevCluster {
 
     pub async fn down(&self) -> Result<Status> {
         self.check_exists()?;
-        let (_turn, processes) = (self.lock()?, self.processes());
+        let (_turn, processes) = (self.lock()?, self.processes()?);
         for signal in [Signal::TERM, Signal::KILL] {
             for process in &processes {
                 process.signal(signal)?;
@@ -140,12 +144,12 @@ impl DevCluster {
             ca: self.layout.ca(),
             cert: self.layout.admin_cert(),
             key: self.layout.admin_key(),
-            brokers: self.processes().into_iter().map(broker).collect::<Result<_>>()?,
+            brokers: self.processes()?.into_iter().map(broker).collect::<Result<_>>()?,
         })
     }
 
-    fn processes(&self) -> Vec<Process> {
-        (1..).map(|id| self.layout.config(id)).take_while(|config| config.exists()).map(Process::new).collect()
+    fn processes(&self) -> Result<Vec<Process>> {
+        Ok(self.layout.brokers()?.into_iter().map(|id| Process::new(self.layout.config(id))).collect())
     }
 
     fn check_exists(&self) -> Result<()> {
@@ -167,7 +171,8 @@ async fn readiness(status: &Status) -> Result<()> {
         let client =
             Client::connect(&Context::new(vec![broker.grpc.clone()], &status.ca, &status.cert, &status.key)).await?;
         let cluster = client.describe_cluster().await?;
-        let connected = cluster.broker == broker.id && cluster.brokers.iter().all(|other| other.reachable);
+        let reaches = |id| cluster.brokers.iter().any(|other| other.id == id && other.reachable);
+        let connected = cluster.broker == broker.id && status.brokers.iter().all(|other| reaches(other.id));
         ensure!(connected, "broker {} cannot reach all the others", broker.id);
         ensure!(
             cluster.leaderless == 0,

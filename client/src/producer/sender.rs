@@ -17,7 +17,6 @@ use super::{
 use crate::{
     Error, Reason, Result,
     backoff::Backoff,
-    client::reroute,
     v1::{Partition, ProduceRequest, Sequence, log_client::LogClient},
 };
 
@@ -85,7 +84,7 @@ impl Sender {
                 return Err(error);
             }
             tracing::debug!(partition = self.route.id, broker = self.route.leader, %error, "sending again");
-            reroute(&mut self.route, &error);
+            self.shared.client.reroute(&mut self.route, &error);
             self.backoff.pause().await;
         }
     }

@@ -96,14 +96,14 @@ fn a_leaving_broker_hands_over_and_later_gets_its_groups_back() {
     let mut world = World::new(3, 0);
     world.tick(5);
     world.broker(1).host.leave();
-    [2, 3].into_iter().for_each(|id| world.broker(id).host.handle_leaving(1, true));
+    [2, 3].into_iter().for_each(|id| world.broker(id).host.handle_unfit(1, true));
     world.tick(2);
     assert!(world.broker(1).host.has_left());
     world.tick(100);
     assert_eq!(world.leader(0), Some(2));
 
     world.cut_power(1);
-    [2, 3].into_iter().for_each(|id| world.broker(id).host.handle_leaving(1, false));
+    [2, 3].into_iter().for_each(|id| world.broker(id).host.handle_unfit(1, false));
     world.tick(100);
     assert_eq!(world.leader(0), Some(1));
 }
@@ -157,4 +157,53 @@ fn a_preferred_leader_that_cannot_take_over_does_not_stop_writes() {
         refused += usize::from(!world.propose(2, 0, "a"));
     }
     assert!((1..=10).contains(&refused), "{refused} refused");
+}
+
+#[test]
+fn a_leader_whose_disk_has_stalled_gives_way() {
+    let mut world = World::new(1, 0);
+    world.broker(1).disk_stalled = true;
+    assert!(world.propose(1, 0, "a"));
+    world.tick(65);
+    assert!(world.broker(1).host.is_unfit() && world.propose(2, 0, "b"));
+    world.settle();
+    assert_eq!(world.payloads(2, 0), ["a", "b"]);
+}
+
+#[test]
+fn a_stalled_follower_delays_no_commit() {
+    let mut world = World::new(1, 0);
+    world.broker(3).disk_stalled = true;
+    for count in 1..=600 {
+        assert!(world.propose(1, 0, "a"));
+        world.settle();
+        assert_eq!(world.payloads(1, 0).len(), count);
+    }
+}
+
+/// The entry is on brokers 1 and 2 when 1 is lost, and then 2 is lost at once, before it has sent anything.
+#[test]
+fn two_quick_failovers_keep_a_committed_entry() {
+    let mut world = World::new(1, 0);
+    world.isolated = [3].into();
+    assert!(world.propose(1, 0, "a"));
+    world.settle();
+    assert_eq!(world.payloads(1, 0), ["a"]);
+    [1, 2].into_iter().for_each(|id| world.cut_power(id));
+    world.isolated = [1].into();
+    world.tick(60);
+    assert_eq!(world.leader(0), Some(2));
+    world.cut_power(2);
+    world.isolated = [2].into();
+    world.tick(60);
+    assert_eq!([1, 3].map(|id| world.payloads(id, 0)), [["a"], ["a"]]);
+}
+
+#[test]
+fn a_group_that_has_long_been_idle_still_elects_a_leader() {
+    let mut world = World::new(1, 0);
+    world.tick(5000);
+    world.isolated.insert(1);
+    world.tick(60);
+    assert_eq!(world.leader(0), Some(2));
 }

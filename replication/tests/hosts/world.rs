@@ -6,7 +6,7 @@ use std::{
     sync::Arc,
 };
 
-use cauce_replication::{APPEND_BYTES_MAX, Action, BrokerId, GroupId, Host, Leadership, Member, Membership, Message};
+use cauce_replication::{APPEND_BYTES_MAX, Action, BrokerId, GroupId, Host, Leadership, Membership, Message};
 use cauce_storage::{Disk, Entry, Envelope, Op, Seek, SimDisk, Storage};
 
 pub const BROKERS: [BrokerId; 3] = [1, 2, 3];
@@ -36,12 +36,12 @@ pub struct World {
 }
 
 impl Broker {
-    fn start(id: BrokerId, disk: SimDisk, seed: u64) -> Self {
+    fn start(disk: SimDisk, seed: u64) -> Self {
         let storage = Storage::open(Arc::new(disk.clone()), Path::new("/data")).unwrap();
-        let (mut host, mut applied) = (Host::new(id, seed), BTreeMap::new());
+        let (mut host, mut applied) = (Host::new(seed), BTreeMap::new());
         for (group, state) in storage.logs() {
             let mut entries = storage.reader().read(group, Seek::Index(1), state.index_next, 1 << 30).unwrap();
-            assert!(host.restore(group, state, entries.split_off(state.commit as usize)));
+            assert!(host.restore(group, state, state.commit, entries.split_off(state.commit as usize)));
             applied.insert(group, entries);
         }
         let (leadership, confirmed) = Default::default();
@@ -57,10 +57,10 @@ impl World {
             let disk = SimDisk::default();
             Storage::format(&disk, Path::new("/data"), 64 << 10, 1).unwrap();
             disk.sync_dir(Path::new("/")).unwrap();
-            let mut broker = Broker::start(id, disk, rng.u64(..));
+            let mut broker = Broker::start(disk, rng.u64(..));
             for group in 0..groups {
-                let member = |rank| Member { replica: rank + 10, broker: BROKERS[(group + rank) as usize % 3] };
-                broker.host.create(group, Membership { voters: (0..3).map(member).collect() }, 4000);
+                let voters = (0..3).map(|rank| BROKERS[(group + rank) as usize % 3].into()).collect();
+                broker.host.create(group, id.into(), Membership::new(voters), 4000);
             }
             broker
         });
@@ -77,7 +77,7 @@ impl World {
     pub fn cut_power(&mut self, id: BrokerId) {
         let disk = self.broker(id).disk.clone();
         disk.cut_power(&mut self.rng);
-        *self.broker(id) = Broker::start(id, disk, self.rng.u64(..));
+        *self.broker(id) = Broker::start(disk, self.rng.u64(..));
     }
 
     /// The connected broker that may propose in the highest term.
@@ -162,6 +162,7 @@ impl World {
             }
             Action::Lead { group, leadership } => drop(broker.leadership.insert(group, leadership)),
             Action::Confirmed { token, .. } => broker.confirmed.push(token),
+            Action::Outrun { .. } | Action::Installed { .. } => panic!("these logs are never trimmed"),
         }
     }
 }

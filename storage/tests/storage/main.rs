@@ -1,3 +1,5 @@
+mod upkeep;
+
 use std::{collections::BTreeMap, path::Path, sync::Arc};
 
 use bytes::Bytes;
@@ -21,7 +23,7 @@ fn open(disk: &SimDisk) -> Result<Storage, Error> {
 }
 
 fn create(segment_bytes: u64) -> Op {
-    Op::Create { membership: Bytes::new(), segment_bytes }
+    Op::Create { replica: 1, membership: Bytes::new(), segment_bytes }
 }
 
 /// Holds ten records.
@@ -42,6 +44,9 @@ fn written(count: u64, size: usize) -> (SimDisk, Storage, Vec<Entry>) {
 
 fn read_all(storage: &Storage, log: LogId) -> Result<Vec<Entry>, Error> {
     let (_, state) = storage.logs().find(|&(id, _)| id == log).unwrap();
+    if let Some(&Error::Damaged { ref path, position, what }) = storage.damage(log) {
+        return Err(Error::Damaged { path: path.clone(), position, what });
+    }
     let mut entries = Vec::new();
     while entries.len() as u64 + 1 < state.index_next {
         let more = storage.reader().read(log, Seek::Index(entries.len() as u64 + 1), state.index_next, 50_000)?;
@@ -227,7 +232,7 @@ fn seeks_find_the_first_match_among_unordered_times_and_large_offsets() {
         for probe in (0..4600).step_by(13) {
             let first = |seek| reader.read(LOG, seek, 391, 1).unwrap().pop();
             let by_time = committed().find(|entry| entry.envelope.time_max >= probe as i64);
-            assert_eq!(first(Seek::Time(probe as i64)).as_ref(), by_time);
+            assert_eq!(first(Seek::Time { time: probe as i64, offset: 0 }).as_ref(), by_time);
             let by_offset = committed().find(|entry| entry.envelope.offset_end() > base + probe);
             assert_eq!(first(Seek::Offset(base + probe)).as_ref(), by_offset);
         }
@@ -239,7 +244,7 @@ fn the_journals_copies_do_not_paper_over_a_shortened_segment() {
     let (disk, mut storage, _) = written(1, 200_000);
     storage.write([(LOG, Op::Append(vec![entry(2, 1, 10)]))]).unwrap();
     disk.tamper(Path::new(SEGMENT), |bytes| bytes.truncate(199_000));
-    assert!(matches!(open(&disk), Err(Error::Damaged { position: 199_000, .. })));
+    assert!(matches!(open(&disk).unwrap().damage(LOG), Some(Error::Damaged { position: 199_000, .. })));
 }
 
 #[test]

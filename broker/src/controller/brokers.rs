@@ -1,0 +1,157 @@
+//! Adding, draining, removing and replacing brokers.
+
+use std::{collections::BTreeSet, net::SocketAddr};
+
+use cauce_proto::{
+    Error, Reason, Result,
+    internal::{BrokerRecord, ClusterRequest, CommandResult, Join, Placement, Replica},
+    v1::{AddBrokerRequest, DrainBrokerRequest, ReplaceBrokerRequest},
+};
+use cauce_replication::BrokerId;
+
+use super::{Edit, moves};
+use crate::{broker::Broker, catalog::Role, placement};
+
+/// Each of them votes on the metadata.
+const BROKERS_MAX: usize = 32;
+
+pub(super) fn add(edit: &mut Edit, request: AddBrokerRequest) -> Result<CommandResult> {
+    let (grpc_address, peer_address) = (address(&request.address)?, address(&request.peer_address)?);
+    let record =
+        BrokerRecord { id: edit.cluster.broker_id_next, grpc_address, peer_address, ..BrokerRecord::default() };
+    let same = |other: &&BrokerRecord| **other == BrokerRecord { id: other.id, ..record.clone() };
+    if let Some(added) = edit.cluster.brokers.iter().find(same) {
+        return Ok(changed(added.clone()));
+    }
+    if edit.cluster.brokers.len() >= BROKERS_MAX {
+        return Err(Error::invalid(format_args!("a cluster has at most {BROKERS_MAX} brokers: remove one first")));
+    }
+    check_addresses(edit, &record)?;
+    edit.cluster.broker_id_next += 1;
+    edit.cluster.brokers.push(record.clone());
+    Ok(changed(record))
+}
+
+pub(super) fn drain(edit: &mut Edit, DrainBrokerRequest { id, cancel }: DrainBrokerRequest) -> Result<CommandResult> {
+    if edit.catalog.broker(id)?.removing {
+        return Err(Error::invalid(format_args!("broker {id} is being removed, which cannot be undone: add another")));
+    }
+    record(edit, id)?.draining = !cancel;
+    check_open(edit, id)?;
+    moves::replan(edit, true);
+    Ok(CommandResult::default())
+}
+
+pub(super) fn remove(edit: &mut Edit, id: BrokerId) -> Result<CommandResult> {
+    let removed = record(edit, id)?;
+    (removed.draining, removed.removing) = (true, true);
+    let open = check_open(edit, id)?;
+    let needs_it = |role: &&Role| {
+        let brokers = placement::brokers(role.placement());
+        !matches!(role, Role::Metadata(_)) && brokers.contains(&id) && brokers.len() > open
+    };
+    if let Some(role) = edit.catalog.roles().find(needs_it) {
+        return Err(Error::invalid(format_args!(
+            "{role} has {} replicas, and only {open} brokers would be left to take them: add a broker first, or lower \
+             the count with `cauce topic alter --replicas`",
+            role.placement().replicas.len()
+        )));
+    }
+    moves::replan(edit, true);
+    Ok(CommandResult::default())
+}
+
+pub(super) async fn replace(
+    broker: &Broker,
+    edit: &mut Edit<'_>,
+    request: ReplaceBrokerRequest,
+) -> Result<CommandResult> {
+    let mut replaced = edit.catalog.broker(request.id)?.clone();
+    if is_running(broker, request.id).await {
+        let remedy = "stop it first, or add another and remove this one";
+        return Err(Error::invalid(format_args!("broker {} is running: {remedy}", request.id)));
+    }
+    replaced.grpc_address = request.address.as_deref().map_or(Ok(replaced.grpc_address), address)?;
+    replaced.peer_address = request.peer_address.as_deref().map_or(Ok(replaced.peer_address), address)?;
+    check_addresses(edit, &replaced)?;
+    *record(edit, request.id)? = replaced.clone();
+    Ok(changed(replaced))
+}
+
+/// All that the old folder was given is given to the new one, under new ids and at first without a vote.
+pub(super) async fn join(broker: &Broker, edit: &mut Edit<'_>, join: Join) -> Result<CommandResult> {
+    let Join { broker: id, incarnation, replaces } = join;
+    match edit.catalog.broker(id)?.incarnation {
+        _ if incarnation == 0 => return Err(Error::invalid("no data folder has the incarnation 0")),
+        present if present == incarnation => return Ok(CommandResult::default()),
+        present if present != replaces => return Err(Error::unavailable("the request is out of date")),
+        _ => {}
+    }
+    if is_running(broker, id).await {
+        let remedy = "stop that one, or add this one with `cauce broker add`";
+        return Err(Error::new(Reason::AlreadyExists, format_args!("it is running on another data folder: {remedy}")));
+    }
+    // The old folder may be on a disk that is only not mounted, and disowning it cannot be undone.
+    if let Some(role) = edit.catalog.roles().find(|role| would_lose_majority(edit, role.placement(), id)) {
+        return Err(Error::unavailable(format_args!(
+            "{role} has lost another replica lately, and would stop for good without this broker's old data folder: mount \
+             that, or wait for the repair, or delete what cannot be repaired"
+        )));
+    }
+    record(edit, id)?.incarnation = incarnation;
+    moves::replan(edit, replaces == 0);
+    Ok(CommandResult::default())
+}
+
+fn would_lose_majority(edit: &Edit, placement: &Placement, id: BrokerId) -> bool {
+    let is_lost = |old: &&Replica| edit.catalog.broker(old.broker).is_ok_and(|now| now.incarnation != old.incarnation);
+    let others: BTreeSet<_> =
+        placement.leaving.iter().filter(is_lost).map(|old| old.broker).filter(|&other| other != id).collect();
+    let brokers = placement::brokers(placement);
+    !others.is_empty() && brokers.contains(&id) && 2 * (others.len() + 1) >= brokers.len()
+}
+
+async fn is_running(broker: &Broker, id: BrokerId) -> bool {
+    broker.poll(id, ClusterRequest {}).await.is_some()
+}
+
+fn record<'a>(edit: &'a mut Edit, id: BrokerId) -> Result<&'a mut BrokerRecord> {
+    edit.catalog.broker(id)?;
+    Ok(edit.cluster.brokers.iter_mut().find(|broker| broker.id == id).expect("the catalog has it"))
+}
+
+fn changed(broker: BrokerRecord) -> CommandResult {
+    CommandResult { broker: Some(broker), ..CommandResult::default() }
+}
+
+/// Returns how many brokers take their share.
+fn check_open(edit: &Edit, id: BrokerId) -> Result<usize> {
+    match edit.cluster.brokers.iter().filter(|broker| placement::is_open(broker)).count() {
+        0 => Err(Error::invalid(format_args!("no broker would be left to take over from {id}: add one, and start it"))),
+        open => Ok(open),
+    }
+}
+
+fn address(text: &str) -> Result<String> {
+    match text.parse::<SocketAddr>() {
+        Ok(address) if address.port() != 0 && !address.ip().is_unspecified() => Ok(address.to_string()),
+        _ => Err(Error::invalid(format_args!(
+            "others cannot reach a broker at {text:.100?}: give an IP address and a port"
+        ))),
+    }
+}
+
+fn check_addresses(edit: &Edit, record: &BrokerRecord) -> Result<()> {
+    if record.grpc_address == record.peer_address {
+        return Err(Error::invalid("clients and brokers have separate listeners: give two ports"));
+    }
+    let own = [&record.grpc_address, &record.peer_address];
+    let clashes = |other: &&BrokerRecord| own.contains(&&other.grpc_address) || own.contains(&&other.peer_address);
+    match edit.cluster.brokers.iter().filter(|other| other.id != record.id).find(clashes) {
+        Some(other) => Err(Error::new(
+            Reason::AlreadyExists,
+            format_args!("broker {} has one of those addresses: choose others", other.id),
+        )),
+        None => Ok(()),
+    }
+}

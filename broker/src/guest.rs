@@ -1,0 +1,48 @@
+//! The seam between tasks and the WebAssembly runtime. Every call blocks.
+
+use std::sync::Arc;
+
+use cauce_runtime::{CompileError, Deployment, Effects, Fault, Input, Module, RunError, Runtime, Sandbox};
+
+use crate::store::View;
+
+pub trait Compiler: Send + Sync {
+    fn compile(&self, wasm: &[u8]) -> Result<Arc<dyn Program>, CompileError>;
+}
+
+pub trait Program: Send + Sync {
+    fn guest(&self, deployment: Deployment) -> Box<dyn Guest>;
+}
+
+/// As [`Sandbox`] has them.
+pub trait Guest: Send {
+    fn check(&self) -> Result<(), Fault>;
+    fn rest(&mut self);
+    fn run(&mut self, partition: u32, inputs: &[Input], view: &View) -> Result<Effects, RunError<anyhow::Error>>;
+}
+
+impl Compiler for Runtime {
+    fn compile(&self, wasm: &[u8]) -> Result<Arc<dyn Program>, CompileError> {
+        Ok(Arc::new(Runtime::compile(self, wasm)?))
+    }
+}
+
+impl Program for Module {
+    fn guest(&self, deployment: Deployment) -> Box<dyn Guest> {
+        Box::new(Sandbox::new(self.clone(), deployment))
+    }
+}
+
+impl Guest for Sandbox {
+    fn check(&self) -> Result<(), Fault> {
+        Sandbox::check(self)
+    }
+
+    fn rest(&mut self) {
+        Sandbox::rest(self);
+    }
+
+    fn run(&mut self, partition: u32, inputs: &[Input], view: &View) -> Result<Effects, RunError<anyhow::Error>> {
+        Sandbox::run(self, partition, inputs, view)
+    }
+}

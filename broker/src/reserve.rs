@@ -1,0 +1,88 @@
+//! Keeps part of the disk free, so that a broker whose disk fills can still read, vote, delete and restart.
+
+use std::{path::PathBuf, sync::Arc, time::Duration};
+
+use cauce_proto::v1::DiskState;
+use cauce_storage::{Access, Disk, Space};
+use tokio::time::Instant;
+
+use crate::platform::Platform;
+
+const BYTES_DEFAULT: u64 = 1 << 30;
+/// Holds part of the reserve, in case something other than the broker fills the disk.
+const BALLAST: &str = "ballast";
+const BALLAST_BYTES_MAX: u64 = 16 << 20;
+/// How often the free bytes are reported while the state stays the same.
+const REPORT_INTERVAL: Duration = Duration::from_secs(1);
+
+/// Its calls block.
+pub struct Reserve {
+    disk: Arc<dyn Disk>,
+    dir: PathBuf,
+    bytes: Option<u64>,
+    state: DiskState,
+    /// The last state that was reported, and when.
+    reported: Option<(DiskState, Instant)>,
+}
+
+impl Reserve {
+    pub fn new(platform: &Platform) -> Self {
+        let (disk, dir, bytes) = (platform.disk.clone(), platform.dir.clone(), platform.tuning.disk_reserve);
+        Self { disk, dir, bytes, state: DiskState::Unspecified, reported: None }
+    }
+
+    /// Measures the disk, and drops or restores the ballast to suit. Also returns the free bytes.
+    pub fn measure(&mut self) -> (DiskState, u64) {
+        let Ok(space) = self.disk.space(&self.dir) else { return (self.state, 0) };
+        let reserve = size(self.bytes, space);
+        let state = match space.free {
+            free if free < reserve / 2 => DiskState::Exhausted,
+            free if free < reserve => DiskState::Full,
+            free if free / 2 < reserve => DiskState::Low,
+            _ => DiskState::Ok,
+        };
+        let before = std::mem::replace(&mut self.state, state);
+        if state != before {
+            if state.max(before) > DiskState::Ok {
+                tracing::warn!(bytes_free = space.free, reserve, "the disk's state is now {state:?}");
+            }
+            if let Err(error) = self.adjust_ballast(BALLAST_BYTES_MAX.min(reserve / 4)) {
+                tracing::warn!(%error, "cannot change the disk's ballast");
+            }
+        }
+        (state, space.free)
+    }
+
+    /// The same, unless there is nothing new to say.
+    pub fn news(&mut self) -> Option<(DiskState, u64)> {
+        let (state, bytes_free) = self.measure();
+        self.reported.take_if(|(last, at)| *last != state || at.elapsed() >= REPORT_INTERVAL);
+        self.reported.is_none().then(|| {
+            self.reported = Some((state, Instant::now()));
+            (state, bytes_free)
+        })
+    }
+
+    fn adjust_ballast(&self, bytes: u64) -> std::io::Result<()> {
+        let path = self.dir.join(BALLAST);
+        match self.state {
+            DiskState::Exhausted => self.disk.remove(&path),
+            DiskState::Ok => match self.disk.open(&path, Access::Write)? {
+                file if file.size()? < bytes => file.write(0, &[&vec![0; bytes as usize]]).and_then(|()| file.sync()),
+                _ => Ok(()),
+            },
+            _ => Ok(()),
+        }
+    }
+}
+
+/// How much may be written before producers are refused, and the size of the reserve. Blocks.
+pub fn spare(platform: &Platform) -> (u64, u64) {
+    let space = platform.disk.space(&platform.dir).unwrap_or_default();
+    let reserve = size(platform.tuning.disk_reserve, space);
+    (space.free.saturating_sub(reserve), reserve)
+}
+
+fn size(configured: Option<u64>, space: Space) -> u64 {
+    configured.unwrap_or(BYTES_DEFAULT.min(space.total / 10))
+}

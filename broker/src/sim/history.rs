@@ -1,0 +1,89 @@
+//! What clients have been told, and the checks that the guarantees hold of it.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use bytes::Bytes;
+use cauce_proto::v1::Record;
+
+/// A topic and a partition.
+pub type Place = (&'static str, u32);
+/// A key and a value.
+pub type Pair = (Option<Bytes>, Option<Bytes>);
+/// By offset.
+pub type Log = BTreeMap<u64, Pair>;
+
+#[derive(Default)]
+pub struct History {
+    /// Every record that was acknowledged or read.
+    known: BTreeMap<Place, Log>,
+    /// Values whose one attempt was said to have changed nothing.
+    pub refused: BTreeSet<Bytes>,
+}
+
+impl History {
+    /// Everyone sees one record at each offset, for ever.
+    pub fn note(&mut self, place: Place, offset: u64, record: &Record) {
+        let pair = (record.key.clone(), record.value.clone());
+        let known = self.known.entry(place).or_default().entry(offset).or_insert(pair.clone());
+        assert_eq!(*known, pair, "offset {offset} of {place:?} has held two records");
+    }
+
+    /// The partition ends here or later.
+    pub fn end(&self, place: Place) -> u64 {
+        self.known.get(&place).and_then(Log::last_key_value).map_or(0, |(offset, _)| offset + 1)
+    }
+
+    pub fn known(&self, place: Place) -> Log {
+        self.known.get(&place).cloned().unwrap_or_default()
+    }
+
+    /// For a partition that keeps everything, once all of it has been read and noted.
+    pub fn check_whole(&self, place: Place, log: &Log) {
+        assert_eq!(log.len() as u64, self.end(place), "{place:?} has lost records");
+        let mut values = BTreeSet::new();
+        for (key, value) in log.values() {
+            assert!(values.insert((key, value)), "{place:?} has {key:?} {value:?} twice");
+            assert!(
+                value.as_ref().is_none_or(|value| !self.refused.contains(value)),
+                "{value:?} was refused, and stored"
+            );
+        }
+    }
+
+    /// Whether a compacted partition is down to each key's latest value. It must never lack one of those.
+    pub fn check_compacted(&self, place: Place, log: &Log) -> bool {
+        let latest: BTreeMap<_, _> =
+            self.known(place).into_iter().map(|(offset, (key, value))| (key, (offset, value))).collect();
+        let (kept, deleted): (Vec<_>, Vec<_>) = latest.iter().partition(|(_, (_, value))| value.is_some());
+        assert!(kept.iter().all(|(_, (offset, _))| log.contains_key(offset)), "{place:?} has lost a latest value");
+        for (key, (tombstone, _)) in deleted.into_iter().filter(|(_, (offset, _))| !log.contains_key(offset)) {
+            assert!(
+                log.values().all(|(other, _)| other != key),
+                "{key:?} was deleted at {tombstone}, and has come back"
+            );
+        }
+        log.len() == kept.len()
+    }
+}
+
+/// Each input has one output, with its key's count so far. Returns how many inputs have none.
+pub fn check_counts(inputs: &[Log], outputs: &[Log]) -> u64 {
+    let mut counts = BTreeMap::new();
+    for (value, count) in outputs.iter().flat_map(Log::values) {
+        assert!(counts.insert(value, count).is_none(), "the input {value:?} took effect twice");
+    }
+    let mut missed = 0;
+    for input in inputs {
+        let mut expected = BTreeMap::<_, u64>::new();
+        for (key, value) in input.values() {
+            let Some(count) = counts.remove(value) else {
+                missed += 1;
+                continue;
+            };
+            let expected = expected.entry(key).and_modify(|count| *count += 1).or_insert(1);
+            assert_eq!(*count, Some(expected.to_string().into()), "the state of {key:?} was wrong at {value:?}");
+        }
+    }
+    assert!(counts.is_empty(), "there are outputs for no input: {counts:?}");
+    missed
+}

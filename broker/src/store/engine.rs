@@ -1,0 +1,28 @@
+//! The seam between Stores and RocksDB. Every call blocks.
+
+use std::ops::Range;
+
+use anyhow::Result;
+use bytes::Bytes;
+
+/// Keys in order.
+pub trait Pairs: Send + Sync {
+    /// The first pairs in the range, until they come to `bytes_max`.
+    fn scan(&self, keys: Range<Vec<u8>>, bytes_max: usize) -> Result<Vec<(Bytes, Bytes)>>;
+}
+
+/// A crash loses some suffix of the writes since the last flush, and never part of one.
+pub trait Engine: Pairs {
+    fn get(&self, key: &[u8]) -> Result<Option<Bytes>>;
+    /// `None` deletes a key.
+    fn write(&self, changes: &mut dyn Iterator<Item = (Vec<u8>, Option<&[u8]>)>) -> Result<()>;
+    fn erase(&self, keys: Range<Vec<u8>>) -> Result<()>;
+    fn flush(&self) -> Result<()>;
+    /// The keys as they are now, whatever is written later.
+    fn freeze(&self) -> Box<dyn Pairs>;
+}
+
+/// The engine's files are damaged, so its Stores must be rebuilt.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Corrupt(pub String);

@@ -1,0 +1,122 @@
+//! `cauce cluster`
+
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use bytesize::ByteSize;
+use cauce_client::{
+    Client,
+    v1::{BrokerStatus, ClusterStatus},
+};
+use serde_json::{Value, json};
+
+use crate::output::{Output, table};
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Show how the brokers are, what is wrong, and what one more failure would cost
+    Status,
+    /// Read every replica, and fail unless all are there, caught up, voting and in agreement
+    Verify {
+        /// How long to wait for repairs and moves that are under way
+        #[arg(long, value_name = "TIME", default_value = "60s", value_parser = humantime::parse_duration)]
+        wait: Duration,
+    },
+}
+
+pub async fn run(command: Command, client: &Client, out: Output) -> Result<()> {
+    match command {
+        Command::Status => {
+            let status = client.cluster_status().await?;
+            out.show(&to_json(&status), to_text(&status))
+        }
+        Command::Verify { wait } => {
+            let verified = client.verify_cluster(wait).await?;
+            let (groups, records, problems) = (verified.groups, verified.records, verified.problems);
+            out.show(
+                &json!({"groups": groups, "records": records, "problems": problems}),
+                match problems.is_empty() {
+                    true => format!("The replicas of all {groups} groups agree, on {records} records and all state."),
+                    false => problems.join("\n"),
+                },
+            )?;
+            ensure!(problems.is_empty(), "not every group could be verified, such as {}", problems[0]);
+            Ok(())
+        }
+    }
+}
+
+/// `BROKER_STATE_ACTIVE` as `active`.
+fn word(name: &str) -> String {
+    name.rsplit('_').next().unwrap_or(name).replace("UNSPECIFIED", "unknown").to_lowercase()
+}
+
+fn to_json(status: &ClusterStatus) -> Value {
+    let broker = |status: &BrokerStatus| {
+        let broker = status.broker.clone().unwrap_or_default();
+        json!({
+            "id": broker.id,
+            "address": broker.address,
+            "peer_address": broker.peer_address,
+            "state": word(broker.state().as_str_name()),
+            "reachable": broker.reachable,
+            "disk": word(status.disk().as_str_name()),
+            "disk_bytes_free": status.disk_bytes_free,
+            "replicas": status.replicas,
+            "leaders": status.leaders,
+            "groups_stopped_by_failure": status.groups_stopped_by_failure,
+            "last_copies": status.last_copies,
+            "repairs": status.repairs,
+            "elections": status.elections,
+        })
+    };
+    json!({
+        "brokers": Value::from_iter(status.brokers.iter().map(broker)),
+        "groups": status.groups,
+        "unavailable": status.unavailable,
+        "degraded": status.degraded,
+        "moving": status.moving,
+        "failures_tolerated": status.failures_tolerated,
+        "problems": status.problems,
+    })
+}
+
+fn to_text(status: &ClusterStatus) -> String {
+    let row = |status: &BrokerStatus| {
+        let broker = status.broker.clone().unwrap_or_default();
+        let state = word(broker.state().as_str_name()) + if broker.reachable { "" } else { ", down" };
+        let disk = match broker.reachable {
+            true => format!("{}, {} free", word(status.disk().as_str_name()), ByteSize(status.disk_bytes_free)),
+            false => String::new(),
+        };
+        let cost = match (status.groups_stopped_by_failure, status.last_copies) {
+            (0, 0) => "nothing stops".to_owned(),
+            (stopped, 0) => format!("{stopped} groups stop"),
+            (stopped, last) => format!("{stopped} groups stop, and {last} have no other current copy"),
+        };
+        [
+            broker.id.to_string(),
+            broker.address,
+            state,
+            disk,
+            status.replicas.to_string(),
+            status.leaders.to_string(),
+            cost,
+        ]
+    };
+    let brokers = table(
+        ["BROKER", "ADDRESS", "STATE", "DISK", "REPLICAS", "LEADS", "IF IT FAILS"],
+        status.brokers.iter().map(row),
+    );
+    let ClusterStatus { groups, unavailable, degraded, moving, .. } = status;
+    let outlook = match status.failures_tolerated {
+        _ if *unavailable > 0 => "Some groups take no writes now.".to_owned(),
+        0 => "One more failure can stop writes.".to_owned(),
+        1 => "Any one broker may fail.".to_owned(),
+        count => format!("Any {count} brokers may fail."),
+    };
+    format!(
+        "{groups} groups: {unavailable} unavailable, {degraded} degraded, {moving} moving. {outlook}\n\n{brokers}\n{}",
+        status.problems.join("\n")
+    )
+}

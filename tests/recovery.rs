@@ -1,0 +1,248 @@
+//! Damaged, lost and full disks.
+
+use std::{fs, sync::Arc};
+
+use bytesize::ByteSize;
+use cauce_client::Record;
+use cauce_record::{BatchBuilder, Compression};
+use cauce_storage::{Entry, OsDisk, Seek, Storage};
+use serde_json::json;
+
+use crate::{
+    cluster::{Cluster, eventually},
+    payments::{Payments, await_progress},
+};
+
+/// A smaller append has a copy in the journal, from which a restart would undo the damage.
+const UNJOURNALLED_BYTES: usize = 150_000;
+const MARKS: [&str; 3] = ["at the head", "in the middle", "at the tail"];
+
+/// A partition that broker 1 prefers to lead, with `MARKS` far apart in it.
+fn marked() -> (Cluster, Vec<String>) {
+    let cluster = Cluster::start();
+    cluster.run("topic create t --partitions 1");
+    let values = MARKS.map(|mark| format!("{mark}{}", ".".repeat(UNJOURNALLED_BYTES)));
+    values.iter().for_each(|value| cluster.produce("t", [json!({"value": value})]));
+    cluster.verify();
+    (cluster, values.into())
+}
+
+#[test]
+fn a_leader_with_a_flipped_bit_anywhere_is_repaired_and_gives_no_reader_a_damaged_byte() {
+    let (mut cluster, values) = marked();
+    for mark in MARKS {
+        cluster.kill(&[1]);
+        cluster.damage(1, mark);
+        cluster.up();
+        eventually("it leads", || cluster.partitions("t", "leader") == [1]);
+        assert_eq!(cluster.values("t"), values);
+        eventually("it is repaired", || cluster.segments_with(1, mark).len() == 1);
+    }
+    cluster.verify();
+}
+
+#[test]
+fn the_scrub_finds_and_mends_rot_that_nobody_reads() {
+    let (cluster, _) = marked();
+    MARKS.iter().for_each(|mark| cluster.damage(3, mark));
+    eventually("it is mended", || MARKS.iter().all(|mark| cluster.segments_with(3, mark).len() == 1));
+    assert_ne!(cluster.status_of(3, "repairs"), 0);
+}
+
+#[test]
+fn a_damaged_copy_and_a_missing_one_do_not_go_on_without_the_good_one() {
+    let mut cluster = Cluster::start();
+    cluster.run("topic create t --partitions 1");
+    cluster.verify();
+    cluster.kill(&[3]);
+    let value = format!("on two replicas{}", ".".repeat(UNJOURNALLED_BYTES));
+    cluster.produce("t", [json!({"value": value})]);
+    cluster.kill(&[1, 2]);
+    cluster.damage(2, "on two replicas");
+
+    let pair = [2, 3].map(|broker| cluster.foreground(broker));
+    eventually("the two have a controller", || cluster.command("topic list").output().unwrap().status.success());
+    cluster.fails("topic describe t", &["unavailable"]);
+    let problems = cluster.json("cluster status")["problems"].to_string();
+    assert!(problems.contains("partition 0 of topic t is unavailable"), "{problems}");
+    drop(pair);
+    cluster.up();
+    cluster.verify();
+    assert_eq!(cluster.values("t"), [value]);
+}
+
+/// In the end no broker has any of the files that it began with.
+#[tokio::test(flavor = "multi_thread")]
+async fn an_emptied_folder_a_lost_journal_and_a_garbled_identity_are_each_rebuilt_under_load() {
+    let mut cluster = Cluster::start();
+    let payments = Payments::start(&cluster).await;
+    for broker in 1..=3 {
+        await_progress(&cluster);
+        cluster.kill(&[broker]);
+        let dir = cluster.data_dir(broker).to_owned();
+        match broker {
+            1 => fs::remove_dir_all(&dir),
+            2 => fs::remove_file(dir.join("journal-1")),
+            _ => fs::write(dir.join("identity.toml"), [0xff; 80]),
+        }
+        .unwrap();
+        cluster.up();
+        cluster.verify();
+        eventually("the damaged files are deleted", || !dir.join("set-aside").exists());
+    }
+    payments.check(&cluster).await;
+}
+
+#[test]
+fn a_folder_cannot_take_the_place_of_one_that_is_in_use_nor_come_back_once_replaced() {
+    let mut cluster = Cluster::start();
+    let (start, original) =
+        (format!("broker --config {}", cluster.of_broker(3, "config")), cluster.data_dir(3).to_owned());
+    let use_folder =
+        |cluster: &Cluster, name| cluster.configure(3, |config| config.data_dir = original.with_file_name(name));
+    use_folder(&cluster, "other");
+    cluster.fails(&start, &["cannot join", "running on another data folder"]);
+    cluster.kill(&[3]);
+    cluster.up();
+    cluster.verify();
+    cluster.kill(&[3]);
+    use_folder(&cluster, "data");
+    cluster.fails(&start, &["another data folder has taken the place of this one"]);
+}
+
+#[test]
+fn state_whose_log_has_been_trimmed_is_copied_to_a_broker_that_lost_or_damaged_its_rocksdb() {
+    let mut cluster = Cluster::start();
+    ["t", "out"].iter().for_each(|topic| drop(cluster.run(&format!("topic create {topic} --partitions 1"))));
+    cluster.deploy("sum", "running-total", "--input t --output out --set field=n");
+    let round = |cluster: &Cluster, keys: usize| {
+        cluster.produce("t", (0..keys).map(|key| json!({"key": format!("{key:050000}"), "value": r#"{"n": 1}"#})));
+        cluster.wait("sum");
+    };
+    round(&cluster, 200);
+    let first_segments = |cluster: &Cluster, broker| {
+        let logs = fs::read_dir(cluster.data_dir(broker).join("logs")).unwrap();
+        logs.filter(|log| log.as_ref().unwrap().path().join(format!("{:020}.log", 1)).exists()).count()
+    };
+    eventually("the task's log is trimmed", || (1..=3).all(|broker| first_segments(&cluster, broker) == 3));
+
+    for broker in 1..=2 {
+        cluster.kill(&[broker]);
+        let store = cluster.data_dir(broker).join("store");
+        if broker == 1 {
+            fs::remove_dir_all(store).unwrap();
+        } else {
+            let files = fs::read_dir(store).unwrap().map(|file| file.unwrap().path());
+            let table =
+                files.filter(|file| file.extension().is_some_and(|extension| extension == "sst")).min().unwrap();
+            let mut bytes = fs::read(&table).unwrap();
+            bytes[100] ^= 1;
+            fs::write(table, bytes).unwrap();
+        }
+        cluster.up();
+        eventually("it has been copied", || cluster.status_of(broker, "repairs") == 1);
+        cluster.verify();
+    }
+    cluster.kill(&[3]);
+    round(&cluster, 2);
+    assert_eq!(cluster.values("out")[200..], [r#"{"count":2,"total":2}"#; 2]);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_lost_rocksdb_is_rebuilt_from_the_logs() {
+    let mut cluster = Cluster::with_brokers(1);
+    let payments = Payments::start(&cluster).await;
+    await_progress(&cluster);
+    cluster.run("dev down --dir dev");
+    cluster.up();
+    await_progress(&cluster);
+    cluster.kill(&[1]);
+    fs::remove_dir_all(cluster.data_dir(1).join("store")).unwrap();
+    cluster.up();
+    await_progress(&cluster);
+    payments.check(&cluster).await;
+}
+
+#[test]
+fn a_full_disk_refuses_producers_and_does_all_else() {
+    let mut cluster = Cluster::start();
+    cluster.create(&["t", "doomed"]);
+    cluster.run("topic create droppable --partitions 1 --drop-when-full");
+    ["t", "droppable"].iter().for_each(|topic| cluster.produce(topic, [json!({"value": "before"})]));
+    cluster.kill(&[3]);
+    let free = cluster.status_of(1, "disk_bytes_free").as_u64().unwrap();
+    cluster.configure(3, |config| config.disk_reserve = Some(ByteSize(free + free / 2)));
+    cluster.up();
+    cluster.verify();
+
+    cluster.fails("produce t --records records.jsonl", &["the disk of broker 3 is full", "delete a topic"]);
+    eventually("the topic that opted to makes room", || cluster.partitions("droppable", "start") == [1]);
+    assert_eq!((cluster.values("t"), cluster.status_of(3, "disk")), (vec!["before".into()], json!("full")));
+    cluster.kill(&[1]);
+    cluster.run("topic delete doomed --force");
+    assert_eq!(cluster.values("t"), ["before"]);
+
+    cluster.kill(&[3]);
+    cluster.configure(3, |config| config.disk_reserve = None);
+    cluster.up();
+    cluster.verify();
+    cluster.produce("t", [json!({"value": "after"})]);
+    assert_eq!(cluster.stored("t"), 2);
+}
+
+#[test]
+fn a_replica_too_full_to_take_entries_still_deletes_what_has_expired() {
+    let (mut cluster, _) = marked();
+    cluster.kill(&[3]);
+    cluster.produce("t", [json!({"value": "an entry that it cannot take"})]);
+    cluster.configure(3, |config| config.disk_reserve = Some(ByteSize::pib(100)));
+    cluster.up();
+    cluster.run("topic alter t --retention 1s");
+    eventually("it makes room", || MARKS.iter().all(|mark| cluster.segments_with(3, mark).is_empty()));
+    assert_eq!(cluster.status_of(3, "disk"), "exhausted");
+}
+
+#[test]
+fn of_two_folders_that_vanish_together_one_is_kept_on_so_that_it_can_come_back() {
+    let mut cluster = Cluster::with_brokers(5);
+    cluster.run("topic create t --partitions 1");
+    cluster.produce("t", [json!({"value": "kept"})]);
+    cluster.verify();
+    cluster.kill(&[1, 2]);
+    let (dir, unmounted) = (cluster.data_dir(2).to_owned(), cluster.data_dir(2).with_file_name("unmounted"));
+    fs::remove_dir_all(cluster.data_dir(1)).and_then(|()| fs::rename(&dir, &unmounted)).unwrap();
+
+    let first = cluster.foreground(1);
+    eventually("the first has joined", || cluster.status_of(1, "reachable") == true);
+    let mut second = cluster.foreground(2);
+    assert!(second.says("would stop for good without this broker's old data folder"));
+    drop((first, second));
+    fs::remove_dir_all(&dir).and_then(|()| fs::rename(&unmounted, &dir)).unwrap();
+    cluster.up();
+    cluster.verify();
+    assert_eq!(cluster.values("t"), ["kept"]);
+}
+
+#[test]
+fn verify_fails_for_a_broker_that_is_down_and_for_a_record_altered_with_its_checksums() {
+    let mut cluster = Cluster::start();
+    cluster.run("topic create t --partitions 1 --segment-bytes 14");
+    cluster.produce("t", [json!({"value": "pay 100", "timestamp": 1})]);
+    assert_eq!(cluster.json("cluster verify"), json!({"groups": 2, "records": 1, "problems": []}));
+    cluster.run("dev down --dir dev");
+    cluster.up();
+    cluster.kill(&[2]);
+    cluster.fails("cluster verify", &["broker 2 does not answer"]);
+
+    let storage = Storage::open(Arc::new(OsDisk), cluster.data_dir(2)).unwrap();
+    let (reader, (log, state)) = (storage.reader(), storage.logs().last().unwrap());
+    let entry = reader.read(log, Seek::Offset(0), state.index_next, 1).unwrap().remove(0);
+    let (mut forged, mut rewrite) =
+        (BatchBuilder::default(), reader.rewrite(log, entry.index, entry.index + 1, 0).unwrap().unwrap());
+    forged.push(&Record { timestamp: Some(1), ..Record::new("pay 900") });
+    rewrite.push(Entry { payload: forged.finish(Compression::None).bytes().clone(), ..entry }).unwrap();
+    assert!(rewrite.commit().unwrap());
+    cluster.up();
+    cluster
+        .fails("cluster verify", &["partition 0 of topic t", "brokers 1 and 2 disagree on its records from offset 0"]);
+}
