@@ -175,7 +175,7 @@ def partitions(cluster: Cluster, scale: float) -> bool:
     many, seconds = max(12, round(1000 * scale)), max(2, round(30 * scale))
     rates = []
     for count in (6, many):
-        result = cluster.run("bench", "--partitions", count, "--duration", f"{seconds}s", "--retention-bytes", "4GiB")
+        result = cluster.run("bench", "--partitions", count, "--duration", f"{seconds}s")
         rates.append(result["produce"]["megabytes_per_second"])
         report(f"{count:,} partitions: {rates[-1]:.1f} MB/s, {rates[-1] / rates[0]:.0%} of the first")
         wait_until("the deleted topic's files to go", lambda: cluster.disk_bytes("logs") < 16 * MB, 300)

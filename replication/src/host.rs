@@ -15,6 +15,8 @@ use crate::{
 };
 
 const HEARTBEAT_TICKS: u64 = 5;
+/// With more groups than this, the idle ones take turns to skip a heartbeat. Their peers still hear from the rest.
+const GROUPS_MANY: usize = 256;
 const REBALANCE_TICKS: u64 = 20;
 /// How long a commit index or a checkpoint waits to share a round with something that needs one.
 const LAZY_WRITE_TICKS: u64 = 10;
@@ -250,7 +252,13 @@ impl Host {
     pub fn tick(&mut self) {
         let now = self.peers.tick();
         self.out.due |= now.is_multiple_of(LAZY_WRITE_TICKS) && !self.out.ops.is_empty();
-        self.for_each_group(|group, peers, out| group.tick(now.is_multiple_of(HEARTBEAT_TICKS), peers, out));
+        let (beat, has_many) = (now / HEARTBEAT_TICKS, self.groups.len() > GROUPS_MANY);
+        self.for_each_group(|group, peers, out| {
+            group.tick(peers);
+            if now.is_multiple_of(HEARTBEAT_TICKS) && !(has_many && group.may_skip(beat)) {
+                group.beat(out);
+            }
+        });
         if self.leaving.is_some() {
             self.leave();
         } else if self.write_ticks() >= STALLED_WRITE_TICKS {

@@ -22,7 +22,7 @@ use crate::{
     kind, reserve,
 };
 
-const INTERVAL: Duration = Duration::from_millis(500);
+const INTERVAL: Duration = Duration::from_secs(1);
 /// Neighbouring segments are merged up to this many chunks.
 const RUN_CHUNKS: u64 = 64;
 

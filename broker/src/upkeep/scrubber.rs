@@ -23,7 +23,7 @@ const REST: Duration = Duration::from_secs(10);
 /// Between two looks at where reads have failed.
 const SUSPECTS_REST: Duration = Duration::from_millis(100);
 /// What opening a segment counts for, as a share of a chunk.
-const STEP_DIVISOR: u64 = 16;
+const STEP_DIVISOR: u64 = 4;
 
 pub async fn patrol(broker: Arc<Broker>) {
     let (throttle, chunk_bytes) =

@@ -75,6 +75,14 @@ impl Group {
         }
     }
 
+    /// Whether it is this group's turn to skip a heartbeat, and no follower lacks anything.
+    pub fn may_skip(&self, beat: u64) -> bool {
+        // Ids are dealt round the brokers, so their parity could leave all that one broker leads on the same turn.
+        let turn = self.id.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 63;
+        turn == beat % 2
+            && self.followers().all(|(_, progress)| progress.matched == self.node.raft.raft_log.last_index())
+    }
+
     pub(super) fn is_caught_up(&self, follower: ReplicaId) -> bool {
         let raft = &self.node.raft;
         raft.prs().get(follower).is_some_and(|progress| {

@@ -55,7 +55,7 @@ impl Group {
         hopeful
     }
 
-    pub(super) fn tick_elections(&mut self, peers: &Peers) {
+    pub fn tick(&mut self, peers: &Peers) {
         let timeout = ELECTION_TICKS + self.ahead().count() * STAGGER_TICKS + self.jitter_ticks;
         self.node.raft.set_randomized_election_timeout(timeout);
         self.node.tick();

@@ -19,7 +19,6 @@ use crate::{
     NotLeader, Position, Remains, ReplicaId, Snapshot, broker_of,
     host::Output,
     message::{from_raft_entry, to_raft_entry},
-    peers::Peers,
     tail::Tail,
 };
 
@@ -201,9 +200,9 @@ impl Group {
         self.node.read_index([self.node.raft.id, token].map(u64::to_le_bytes).concat());
     }
 
-    pub fn tick(&mut self, heartbeat: bool, peers: &Peers, out: &mut Output) {
-        self.tick_elections(peers);
-        if heartbeat && self.is_leader() {
+    /// On a leader, sends heartbeats and looks after its followers and members.
+    pub fn beat(&mut self, out: &mut Output) {
+        if self.is_leader() {
             self.node.ping();
             self.beckon(out);
             self.steer();

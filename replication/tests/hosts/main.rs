@@ -207,3 +207,10 @@ fn a_group_that_has_long_been_idle_still_elects_a_leader() {
     world.tick(60);
     assert_eq!(world.leader(0), Some(2));
 }
+
+#[test]
+fn many_idle_groups_that_skip_heartbeats_keep_their_leaders() {
+    let mut world = World::new(300, 0);
+    world.tick(300);
+    assert!((0..300).all(|group| world.leader(group) == Some(group as u32 % 3 + 1)));
+}
