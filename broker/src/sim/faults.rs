@@ -164,7 +164,7 @@ impl Nemesis {
             Fault::Vandalise => interrupt(&machine, Power::Killed, duration, || vandalise(&machine)).await,
             Fault::LoseDatabase => interrupt(&machine, Power::Killed, duration, || erase(&machine, "store")).await,
             Fault::Wipe => {
-                world.count("joins", 1);
+                world.count("wipes", 1);
                 interrupt(&machine, Power::Cut, duration, || erase(&machine, "")).await;
             }
             _ => self.operate(fault, id, duration).await,

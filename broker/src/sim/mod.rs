@@ -61,7 +61,7 @@ fn no_fault_loses_or_doubles_a_record() {
     assert!(failed.is_empty(), "seeds {failed:?} failed. To replay one: scripts/simulate {}", failed[0]);
     println!("seeds {seeds:?} passed: {:?}", total.counts);
     if seeds.end - seeds.start >= SEEDS_DEFAULT.end {
-        for path in ["snapshots", "mends", "joins", "removals", "records"] {
+        for path in ["snapshots", "mends", "wipes", "removals", "records"] {
             assert!(total.counts.contains_key(path), "no run had any {path}");
         }
     }
