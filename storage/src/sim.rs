@@ -28,6 +28,8 @@ struct State {
     /// How many more changes succeed, if that is limited.
     changes_left: Option<u64>,
     fail_next_sync: bool,
+    /// The files whose syncs have been put off, while that is being done.
+    deferred: Option<Vec<usize>>,
     /// What all files together may hold, if that is limited.
     capacity: Option<u64>,
 }
@@ -119,6 +121,16 @@ impl SimDisk {
         self.0.lock().fail_next_sync = true;
     }
 
+    /// Until [`finish_syncs`](Self::finish_syncs), a file's sync returns without having done anything.
+    pub fn defer_syncs(&self) {
+        self.0.lock().deferred.get_or_insert_default();
+    }
+
+    pub fn finish_syncs(&self) -> io::Result<()> {
+        let deferred = self.0.lock().deferred.take();
+        deferred.into_iter().flatten().try_for_each(|number| SimFile { disk: self.clone(), number }.sync())
+    }
+
     /// Leaves room for only this many more bytes, or lifts the limit.
     pub fn limit_free_space(&self, bytes: Option<u64>) {
         let mut state = self.0.lock();
@@ -135,7 +147,7 @@ impl SimDisk {
     /// Each unsynced name, size and sector is kept or lost, at random.
     pub fn cut_power(&self, rng: &mut fastrand::Rng) {
         let state = &mut *self.0.lock();
-        (state.changes_left, state.fail_next_sync) = (None, false);
+        (state.changes_left, state.fail_next_sync, state.deferred) = (None, false, None);
         for dir in &mut state.dirs {
             for (name, durable) in std::mem::take(&mut dir.unsynced).into_iter().filter(|_| rng.bool()) {
                 dir.set(&name, durable);
@@ -268,6 +280,10 @@ impl DiskFile for SimFile {
 
     fn sync(&self) -> io::Result<()> {
         let state = &mut *self.disk.change()?;
+        if let Some(deferred) = &mut state.deferred {
+            deferred.push(self.number);
+            return Ok(());
+        }
         let Contents { cached, durable, dirty } = &mut state.files[self.number];
         let dirty = dirty.take().unwrap_or_default();
         if std::mem::take(&mut state.fail_next_sync) {

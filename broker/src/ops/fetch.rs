@@ -1,6 +1,6 @@
 //! Reading committed records, from any replica.
 
-use std::time::Duration;
+use std::{ops::Range, time::Duration};
 
 use cauce_proto::{
     Error, Reason, Result, internal,
@@ -66,8 +66,13 @@ impl Broker {
 
             let _room = self.fetch_room.take(bytes_max.max(RECORD_BYTES_MAX)).await?;
             let entries = self.read_batches(group, &replica, progress, Seek::Offset(offset), bytes_max).await?;
-            // Segments are deleted only behind the start, so unless that has passed, any gap is compaction's.
-            if replica.progress()?.bounds.start <= offset {
+            // Segments are deleted only behind the start. If that has passed meanwhile, a gap may be retention's.
+            let bounds = replica.progress()?.bounds;
+            if bounds.start <= offset {
+                check_gaps(&entries, offset..end, bounds.compaction.end).map_err(|gap| {
+                    tracing::error!(group, offset = gap, "a log lacks records that nothing has deleted");
+                    Error::internal("the broker's copy of the log is incomplete; its own log says where")
+                })?;
                 return match request.encoded {
                     true => Ok(with_batches(response, entries)),
                     false => self.decoding(move || with_records(response, entries, bytes_max)).await,
@@ -140,6 +145,13 @@ impl Broker {
             )),
         }
     }
+}
+
+/// Only compaction leaves gaps, and only before its end. Any other would be skipped in silence, so it gives its offset.
+fn check_gaps(entries: &[Entry], wanted: Range<u64>, compacted_to: u64) -> Result<(), u64> {
+    let spans = entries.iter().map(|entry| (entry.envelope.offset, entry.envelope.offset_end()));
+    let mut spans = spans.chain(entries.is_empty().then_some((wanted.end, wanted.end)));
+    spans.try_fold(wanted.start, |at, (from, to)| if from <= at.max(compacted_to) { Ok(to) } else { Err(at) }).map(drop)
 }
 
 /// The offset of the first record from `from` on whose timestamp is `time` or later.

@@ -192,14 +192,16 @@ impl Machine {
                 disk.seal()?;
                 continue;
             };
-            if is_hasty {
-                disk.acknowledge().await;
-            }
             pause(if one_in(50) { 0..200 } else { 0..8 }).await;
             drop(is_stalled.wait_for(|is_stalled| !is_stalled).await);
+            if is_hasty {
+                self.disk.defer_syncs();
+            }
             let garbage = disk.write(ops)?;
-            if !is_hasty {
-                disk.acknowledge().await;
+            disk.acknowledge().await;
+            if is_hasty {
+                pause(0..40).await;
+                self.disk.finish_syncs()?;
             }
             for path in garbage {
                 self.disk.remove(&path)?;

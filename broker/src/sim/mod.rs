@@ -13,7 +13,7 @@ mod network;
 mod world;
 
 use std::{
-    cell::Cell,
+    cell::RefCell,
     convert::Infallible,
     env,
     ops::Range,
@@ -49,8 +49,8 @@ fn no_fault_loses_or_doubles_a_record() {
         for seed in std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed)).take_while(|&seed| seed < seeds.end)
         {
             match run(seed, None, is_replay) {
-                Some(outcome) => total.lock().add(&outcome),
-                None => failed.lock().push(seed),
+                Ok(outcome) => total.lock().add(&outcome),
+                Err(_) => failed.lock().push(seed),
             }
         }
     };
@@ -77,23 +77,29 @@ fn one_seed_replays_a_run_exactly() {
 
 #[test]
 fn acknowledging_before_the_sync_is_caught() {
-    assert!((0..100).any(|seed| run(seed, Some(Sabotage::AcknowledgeBeforeSync), false).is_none()));
+    assert!(is_caught(Sabotage::AcknowledgeBeforeSync, "has held two records"));
 }
 
 #[test]
 fn skipping_the_outboxs_duplicate_check_is_caught() {
-    assert!((0..100).any(|seed| run(seed, Some(Sabotage::SkipOutboxCheck), false).is_none()));
+    assert!(is_caught(Sabotage::SkipOutboxCheck, "twice"));
 }
 
-/// `None` if a check or a broker panicked.
-fn run(seed: u64, sabotage: Option<Sabotage>, is_replay: bool) -> Option<Outcome> {
+/// By the check that it should offend, and not by some other consequence.
+fn is_caught(sabotage: Sabotage, complaint: &str) -> bool {
+    (0..100).any(|seed| run(seed, Some(sabotage), false).is_err_and(|panic| panic.contains(complaint)))
+}
+
+/// The error is the first panic, of a check or of a broker.
+fn run(seed: u64, sabotage: Option<Sabotage>, is_replay: bool) -> Result<Outcome, String> {
     static HOOK: Once = Once::new();
-    thread_local!(static HAS_PANICKED: Cell<bool> = const { Cell::new(false) });
+    thread_local!(static PANIC: RefCell<Option<String>> = const { RefCell::new(None) });
     // Tokio would swallow the panic of a broker's task, which in production ends the process.
     HOOK.call_once(|| {
         let report = panic::take_hook();
         panic::set_hook(Box::new(move |panic| {
-            if !HAS_PANICKED.replace(true) {
+            if PANIC.with_borrow(Option::is_none) {
+                PANIC.set(Some(panic.to_string()));
                 report(panic);
             }
         }));
@@ -102,20 +108,23 @@ fn run(seed: u64, sabotage: Option<Sabotage>, is_replay: bool) -> Option<Outcome
         fastrand::seed(seed);
         let mut builder = Builder::new_current_thread();
         builder.enable_time().start_paused(true).rng_seed(RngSeed::from_bytes(&seed.to_le_bytes()));
-        let outcome = builder.build().unwrap().block_on(async {
+        builder.build().unwrap().block_on(async {
             let world = World::new(sabotage);
             let _logging = is_replay.then(|| world.log());
             let mut run = pin!(world.run());
-            while !HAS_PANICKED.get() {
+            while PANIC.with_borrow(Option::is_none) {
                 if let Ok(outcome) = timeout(Duration::from_millis(200), &mut run).await {
                     return Some(outcome);
                 }
             }
             None
-        });
-        outcome.filter(|_| !HAS_PANICKED.get())
+        })
     };
-    thread::Builder::new().name(format!("seed {seed}")).spawn(simulate).unwrap().join().ok().flatten()
+    let judge = move || match (panic::catch_unwind(simulate), PANIC.take()) {
+        (Ok(Some(outcome)), None) => Ok(outcome),
+        (_, panic) => Err(panic.unwrap_or_default()),
+    };
+    thread::Builder::new().name(format!("seed {seed}")).spawn(judge).unwrap().join().unwrap()
 }
 
 /// Stands in for Tokio's, whose threads would make a run unrepeatable.
