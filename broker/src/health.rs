@@ -64,6 +64,13 @@ impl Survey {
             > aim.voters.len()
     }
 
+    /// As the most advanced of the replicas that answered has them.
+    pub fn voters(&self, placement: &Placement) -> Option<&[ReplicaId]> {
+        let running = placement::all(placement).filter_map(|replica| self.account(placement, replica.id));
+        let standings = running.filter_map(|account| Some((account.applied, account.standing.as_ref()?)));
+        standings.max_by_key(|(applied, _)| *applied).map(|(_, standing)| &standing.membership.voters[..])
+    }
+
     pub fn health(&self, placement: &Placement) -> Health {
         // A leader that has been deposed may not know it yet.
         let leaders = placement::all(placement).filter_map(|replica| {

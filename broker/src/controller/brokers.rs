@@ -1,16 +1,21 @@
 //! Adding, draining, removing and replacing brokers.
 
-use std::{collections::BTreeSet, net::SocketAddr};
+use std::net::SocketAddr;
 
 use cauce_proto::{
     Error, Reason, Result,
-    internal::{BrokerRecord, ClusterRequest, CommandResult, Join, Placement, Replica},
+    internal::{BrokerRecord, ClusterRequest, CommandResult, Join, Replica},
     v1::{AddBrokerRequest, DrainBrokerRequest, ReplaceBrokerRequest},
 };
 use cauce_replication::BrokerId;
 
 use super::{Edit, moves};
-use crate::{broker::Broker, catalog::Role, placement};
+use crate::{
+    broker::Broker,
+    catalog::{Catalog, Role},
+    health::Survey,
+    placement,
+};
 
 /// Each of them votes on the metadata.
 const BROKERS_MAX: usize = 32;
@@ -92,7 +97,7 @@ pub(super) async fn join(broker: &Broker, edit: &mut Edit<'_>, join: Join) -> Re
         return Err(Error::new(Reason::AlreadyExists, format_args!("it is running on another data folder: {remedy}")));
     }
     // The old folder may be on a disk that is only not mounted, and disowning it cannot be undone.
-    if let Some(role) = edit.catalog.roles().find(|role| would_lose_majority(edit, role.placement(), id)) {
+    if let Some(role) = find_dependant(broker, &edit.catalog, id).await {
         return Err(Error::unavailable(format_args!(
             "{role} has lost another replica lately, and would stop for good without this broker's old data folder: mount \
              that, or wait for the repair, or delete what cannot be repaired"
@@ -103,12 +108,28 @@ pub(super) async fn join(broker: &Broker, edit: &mut Edit<'_>, join: Join) -> Re
     Ok(CommandResult::default())
 }
 
-fn would_lose_majority(edit: &Edit, placement: &Placement, id: BrokerId) -> bool {
-    let is_lost = |old: &&Replica| edit.catalog.broker(old.broker).is_ok_and(|now| now.incarnation != old.incarnation);
-    let others: BTreeSet<_> =
-        placement.leaving.iter().filter(is_lost).map(|old| old.broker).filter(|&other| other != id).collect();
-    let brokers = placement::brokers(placement);
-    !others.is_empty() && brokers.contains(&id) && 2 * (others.len() + 1) >= brokers.len()
+/// A group that has lost another replica, and whose majority depends on this broker's present folder.
+async fn find_dependant<'a>(broker: &Broker, catalog: &'a Catalog, id: BrokerId) -> Option<&'a Role> {
+    let is_lost =
+        |replica: &Replica| catalog.broker(replica.broker).is_ok_and(|now| now.incarnation != replica.incarnation);
+    let is_weakened = |role: &&Role| {
+        let placement = role.placement();
+        placement::all(placement).any(|replica| replica.broker == id && !is_lost(replica))
+            && placement.leaving.iter().any(|replica| replica.broker != id && is_lost(replica))
+    };
+    let weakened: Vec<_> = catalog.roles().filter(is_weakened).collect();
+    if weakened.is_empty() {
+        return None;
+    }
+    // Only the groups themselves know which of those replicas ever came to vote.
+    let survey = Survey::take(broker, catalog).await;
+    weakened.into_iter().find(|role| {
+        survey.voters(role.placement()).is_none_or(|voters| {
+            let voting = || placement::all(role.placement()).filter(|replica| voters.contains(&replica.id));
+            voting().any(|replica| replica.broker == id && !is_lost(replica))
+                && 2 * voting().filter(|replica| replica.broker == id || is_lost(replica)).count() >= voters.len()
+        })
+    })
 }
 
 async fn is_running(broker: &Broker, id: BrokerId) -> bool {

@@ -99,13 +99,11 @@ impl Machine {
         let mut power = self.power.subscribe();
         loop {
             drop(power.wait_for(|&power| power == Power::On).await);
-            let process = self.unless_paused(self.serve(&world, &seeds)).instrument(self.span());
             let ending = tokio::select! {
                 biased;
                 off = power.wait_for(|&power| power != Power::On) => Ok(*off.unwrap()),
-                error = process => Err(error),
+                error = self.unless_paused(self.serve(&world, &seeds)).instrument(self.span()) => Err(error),
             };
-            self.process.lock().take().inspect(|(_, ended)| ended.cancel());
             // Its tasks take a moment to be dropped, and must write nothing meanwhile.
             self.disk.fail_after(0);
             pause(2..20).await;
@@ -170,6 +168,7 @@ impl Machine {
             Err(error) => return error,
         };
         *self.process.lock() = Some((broker.clone(), CancellationToken::new()));
+        let _serving = Serving(self);
         if world.sabotage == Some(Sabotage::SkipOutboxCheck) {
             hide_task_sequences(&mut raft);
         }
@@ -207,6 +206,15 @@ impl Machine {
                 self.disk.remove(&path)?;
             }
         }
+    }
+}
+
+/// Ends a process's calls with it. The broker refers to its machine, so leaving it there would also leak both.
+struct Serving<'a>(&'a Machine);
+
+impl Drop for Serving<'_> {
+    fn drop(&mut self) {
+        self.0.process.lock().take().inspect(|(_, ended)| ended.cancel());
     }
 }
 
