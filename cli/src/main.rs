@@ -9,7 +9,7 @@ mod memory;
 mod output;
 mod record_json;
 
-use std::{io, process::ExitCode};
+use std::io::{self, Write};
 
 use anyhow::Result;
 use clap::{Parser, Subcommand};
@@ -68,7 +68,7 @@ enum Command {
     Broker(broker::Args),
 }
 
-fn main() -> ExitCode {
+fn main() {
     let cli = Cli::parse();
     let serves = matches!(cli.command, Command::Broker(broker::Args { config: Some(_), .. }));
     let level = if serves { tracing::Level::INFO } else { tracing::Level::WARN };
@@ -87,8 +87,16 @@ fn main() -> ExitCode {
         result
     });
     let failure = result.err().filter(|error| !error.is::<output::Closed>());
-    let code = failure.inspect(|error| output::note(format_args!("error: {error:#}"))).is_some().into();
-    if serves { commands::serve::exit(code) } else { ExitCode::from(code) }
+    exit(failure.inspect(|error| output::note(format_args!("error: {error:#}"))).is_some().into())
+}
+
+/// Skips the destructors of C libraries that an ordinary exit runs. They abort the process if another thread is still inside
+/// RocksDB or a TLS handshake.
+#[allow(unsafe_code)]
+fn exit(code: i32) -> ! {
+    let _closed = io::stdout().flush();
+    // SAFETY: it takes no pointer and does not return.
+    unsafe { libc::_exit(code) }
 }
 
 async fn run(Cli { context, json, command, .. }: Cli) -> Result<()> {

@@ -46,10 +46,3 @@ pub async fn run(config: &Path) -> Result<()> {
         }
     }
 }
-
-/// Skips the C++ destructors that an ordinary exit runs, since they crash any thread that is still inside RocksDB.
-#[expect(unsafe_code)]
-pub fn exit(code: u8) -> ! {
-    // SAFETY: it takes no pointer and does not return.
-    unsafe { libc::_exit(code.into()) }
-}
