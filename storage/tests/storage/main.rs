@@ -181,7 +181,9 @@ fn damage_to_a_segment_is_reported_and_never_read() {
 
 #[test]
 fn a_lost_or_damaged_index_is_rebuilt_and_never_doubled() {
-    let (disk, _, entries) = written(50, 5000);
+    let (disk, mut storage, entries) = written(50, 5000);
+    // Until then the writer holds the last few points in memory.
+    storage.write([(LOG, Op::Seal)]).unwrap();
     let index = || {
         let mut copy = Vec::new();
         disk.tamper(Path::new(INDEX), |bytes| copy.clone_from(bytes));
