@@ -2,12 +2,17 @@ use std::{env, error::Error, fs, path::PathBuf};
 
 use protox::prost::Message;
 
-const PUBLIC: [&str; 6] = [
+const PUBLIC: [&str; 11] = [
     "cauce/v1/cluster.proto",
+    "cauce/v1/consumers.proto",
+    "cauce/v1/dead_letters.proto",
     "cauce/v1/errors.proto",
     "cauce/v1/functions.proto",
     "cauce/v1/groups.proto",
     "cauce/v1/log.proto",
+    "cauce/v1/queues.proto",
+    "cauce/v1/quotas.proto",
+    "cauce/v1/retries.proto",
     "cauce/v1/topics.proto",
 ];
 
@@ -22,6 +27,7 @@ fn main() -> Result<(), Box<dyn Error>> {
         .bytes(".")
         .btree_map(".")
         .type_attribute("cauce.internal.v1.Writer.id", "#[derive(PartialOrd, Ord)]")
+        .type_attribute("cauce.internal.v1.Origin", "#[derive(PartialOrd, Ord)]")
         .compile_fds(all)?;
     Ok(())
 }

@@ -178,6 +178,7 @@ pub(crate) fn first_record(id: String, brokers: &[Addresses]) -> ClusterRecord {
         revision: 1,
         broker_id_next: brokers.len() as u32 + 1,
         brokers,
+        coordinators: Vec::new(),
     }
 }
 

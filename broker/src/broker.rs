@@ -11,16 +11,17 @@ use cauce_record::limits::BATCH_DECOMPRESSED_BYTES_MAX;
 use cauce_replication::{BrokerId, GroupId};
 use cauce_storage::Reader;
 use parking_lot::Mutex;
-use tokio::{
-    sync::{OwnedSemaphorePermit, Semaphore},
-    time::timeout,
-};
+use tokio::time::timeout;
 
 use crate::{
+    budget::Room,
     catalog::{Catalog, METADATA_GROUP},
+    ids::Ids,
+    ledger::{Gauge, Mailboxes},
     modules::Modules,
     node::{Directory, NodeHandle},
     platform::Platform,
+    quota::Meters,
     store::Database,
     upkeep::Loans,
 };
@@ -39,12 +40,19 @@ pub struct Broker {
     pub database: Arc<Database>,
     pub modules: Modules,
     pub loans: Loans,
+    pub mailboxes: Mailboxes,
+    pub ids: Ids,
+    pub meters: Meters,
+    /// The size of all outboxes here.
+    pub outboxes: Gauge,
     pub produce_room: Room,
     pub fetch_room: Room,
     /// For batches while they are decompressed.
     pub decoding_room: Room,
     /// Commands take turns, since each would end the session of the one before.
     pub control: tokio::sync::Mutex<()>,
+    /// Samples of keys take turns, since each may hold many.
+    pub sampling: tokio::sync::Mutex<()>,
     /// Who last answered for each group that has no replica here.
     pub leaders_seen: Mutex<BTreeMap<GroupId, BrokerId>>,
     /// How often damage has been repaired since the start.
@@ -69,10 +77,15 @@ impl Broker {
             reader,
             database,
             loans: Loans::default(),
+            mailboxes: Mailboxes::default(),
+            ids: Ids::default(),
+            meters: Meters::default(),
+            outboxes: Gauge::default(),
             produce_room: Room::new(budget.produce),
             fetch_room: Room::new(budget.fetch),
             decoding_room: Room::new(budget.decoding),
             control: Default::default(),
+            sampling: Default::default(),
             leaders_seen: Mutex::default(),
             repairs: 0.into(),
         }
@@ -112,29 +125,6 @@ impl Broker {
         match find(&self.catalog()) {
             Err(error) if error.reason() == Reason::NotFound => find(&*self.catalog_confirmed().await?),
             found => found,
-        }
-    }
-}
-
-/// A share of the memory budget, handed out first come, first served.
-pub struct Room {
-    bytes: usize,
-    free: Arc<Semaphore>,
-}
-
-impl Room {
-    /// What any request costs beyond its bytes.
-    const OVERHEAD_BYTES: usize = 1024;
-
-    fn new(bytes: usize) -> Self {
-        Self { bytes, free: Semaphore::new(bytes).into() }
-    }
-
-    pub async fn take(&self, bytes: usize) -> Result<OwnedSemaphorePermit> {
-        let permits = (bytes + Self::OVERHEAD_BYTES).min(self.bytes) as u32;
-        match timeout(PATIENCE, self.free.clone().acquire_many_owned(permits)).await {
-            Ok(Ok(room)) => Ok(room),
-            _ => Err(Error::unavailable("the broker is overloaded: slow down and try again")),
         }
     }
 }

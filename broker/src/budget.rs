@@ -1,5 +1,15 @@
 //! How a broker's one memory setting is shared out. What is left over is for code, stacks and connections.
 
+use std::sync::Arc;
+
+use cauce_proto::{Error, Result};
+use tokio::{
+    sync::{OwnedSemaphorePermit, Semaphore},
+    time::timeout,
+};
+
+use crate::broker::PATIENCE;
+
 #[derive(Clone, Copy, Debug)]
 pub struct Budget {
     /// RocksDB's block cache and write buffers.
@@ -22,6 +32,13 @@ pub struct Budget {
     pub outboxes: usize,
     /// The keys of the partition that is being compacted.
     pub compaction: usize,
+    /// Clients' messages, from their first bytes until they have been dealt with.
+    pub requests: usize,
+    /// Answers that clients have not read yet.
+    pub replies: usize,
+    /// These two are counts: of clients' connections, and of their calls under way.
+    pub connections: usize,
+    pub calls: usize,
 }
 
 impl Budget {
@@ -42,6 +59,43 @@ impl Budget {
             decoding: thirty_seconds(2),
             outboxes: thirty_seconds(1),
             compaction: thirty_seconds(1),
+            requests: thirty_seconds(1),
+            replies: thirty_seconds(1),
+            connections: bytes as usize >> 19,
+            calls: bytes as usize >> 16,
         }
     }
+}
+
+/// A share of the memory budget, handed out first come, first served.
+pub struct Room {
+    bytes: usize,
+    free: Arc<Semaphore>,
+}
+
+impl Room {
+    /// What any request costs beyond its bytes.
+    const OVERHEAD_BYTES: usize = 1024;
+
+    pub fn new(bytes: usize) -> Self {
+        Self { bytes, free: Semaphore::new(bytes).into() }
+    }
+
+    pub async fn take(&self, bytes: usize) -> Result<OwnedSemaphorePermit> {
+        let room = timeout(PATIENCE, self.free.clone().acquire_many_owned(self.permits(bytes))).await;
+        room.ok().and_then(Result::ok).ok_or_else(overloaded)
+    }
+
+    pub fn try_take(&self, bytes: usize) -> Result<OwnedSemaphorePermit> {
+        self.free.clone().try_acquire_many_owned(self.permits(bytes)).map_err(|_| overloaded())
+    }
+
+    /// What is larger than the whole room takes all of it.
+    fn permits(&self, bytes: usize) -> u32 {
+        (bytes + Self::OVERHEAD_BYTES).min(self.bytes).min(u32::MAX as usize) as u32
+    }
+}
+
+pub fn overloaded() -> Error {
+    Error::unavailable("the broker is overloaded: slow down and try again")
 }

@@ -6,12 +6,17 @@ use anyhow::{bail, ensure};
 use bytes::Bytes;
 use cauce_proto::{
     Error, Reason, Result,
-    internal::{BrokerRecord, ClusterRecord, FunctionRecord, ModuleRef, Placement, TopicRecord},
+    internal::{
+        BrokerRecord, ClusterRecord, FunctionRecord, GroupRecord, Input, ModuleRef, Placement, QuotaRecord, TopicRecord,
+    },
 };
 use cauce_replication::{BrokerId, GroupId};
 use prost::Message;
 
-use crate::store::{Change, Store, key};
+use crate::{
+    ledger::Place,
+    store::{Change, Store, key},
+};
 
 pub const METADATA_GROUP: GroupId = 1;
 /// The newest formats that this release reads.
@@ -24,22 +29,65 @@ const COMPACTED_SEGMENT_BYTES_MAX: u64 = 64 << 20;
 const CLUSTER: u8 = b'c';
 const TOPIC: u8 = b't';
 const FUNCTION: u8 = b'f';
+const GROUP: u8 = b'g';
+const QUOTA: u8 = b'q';
 const MODULE: u8 = b'm';
 const MODULE_CHUNK: u8 = b'w';
 
 /// The keys that a catalog is built from. Modules' bytes are not among them.
-const KEY_SPACES: [u8; 4] = [CLUSTER, TOPIC, FUNCTION, MODULE];
+const KEY_SPACES: [u8; 6] = [CLUSTER, TOPIC, FUNCTION, GROUP, QUOTA, MODULE];
 
 #[derive(Clone, Debug, Default)]
 pub struct Catalog {
     pub cluster: ClusterRecord,
     pub topics: BTreeMap<u64, Arc<TopicRecord>>,
     pub functions: BTreeMap<u64, Arc<FunctionRecord>>,
+    /// Of outside clients.
+    pub groups: BTreeMap<u64, Arc<GroupRecord>>,
+    pub quotas: BTreeMap<String, QuotaRecord>,
     /// By SHA-256. One that no function uses may be incomplete.
     pub modules: BTreeMap<Bytes, ModuleRef>,
     topic_ids: BTreeMap<String, u64>,
-    function_ids: BTreeMap<String, u64>,
-    groups: BTreeMap<GroupId, Role>,
+    /// Functions and other groups share their names.
+    named_groups: BTreeMap<String, Group>,
+    roles: BTreeMap<GroupId, Role>,
+}
+
+/// A consumer group of any kind.
+#[derive(Clone, Debug)]
+pub enum Group {
+    Function(Arc<FunctionRecord>),
+    Outside(Arc<GroupRecord>),
+}
+
+impl Group {
+    pub fn id(&self) -> u64 {
+        match self {
+            Self::Function(function) => function.id,
+            Self::Outside(group) => group.id,
+        }
+    }
+
+    pub fn name(&self) -> &str {
+        match self {
+            Self::Function(function) => &function.name,
+            Self::Outside(group) => &group.name,
+        }
+    }
+
+    pub fn inputs(&self) -> &[Input] {
+        match self {
+            Self::Function(function) => &function.inputs,
+            Self::Outside(group) => &group.inputs,
+        }
+    }
+
+    pub fn dead_letter_topic(&self) -> u64 {
+        match self {
+            Self::Function(function) => function.dead_letter_topic,
+            Self::Outside(group) => group.dead_letter_topic,
+        }
+    }
 }
 
 /// What a Raft group is for.
@@ -48,12 +96,13 @@ pub enum Role {
     Metadata(Arc<Placement>),
     Partition(Arc<TopicRecord>, usize),
     Task(Arc<FunctionRecord>, usize),
+    Coordinator(Arc<Placement>, usize),
 }
 
 impl Role {
     pub fn placement(&self) -> &Placement {
         match self {
-            Self::Metadata(placement) => placement,
+            Self::Metadata(placement) | Self::Coordinator(placement, _) => placement,
             Self::Partition(topic, number) => &topic.partitions[*number],
             Self::Task(function, number) => &function.tasks[*number],
         }
@@ -74,6 +123,7 @@ impl std::fmt::Display for Role {
             Self::Metadata(_) => write!(f, "the cluster's metadata"),
             Self::Partition(topic, number) => write!(f, "partition {number} of topic {}", topic.name),
             Self::Task(function, number) => write!(f, "task {number} of function {}", function.name),
+            Self::Coordinator(_, number) => write!(f, "group coordinator {number}"),
         }
     }
 }
@@ -99,6 +149,12 @@ impl Catalog {
                     drop(self.functions.insert(id()?, FunctionRecord::decode(value)?.into()))
                 }
                 (Some(FUNCTION), None) => drop(self.functions.remove(&id()?)),
+                (Some(GROUP), Some(value)) => drop(self.groups.insert(id()?, GroupRecord::decode(value)?.into())),
+                (Some(GROUP), None) => drop(self.groups.remove(&id()?)),
+                (Some(QUOTA), Some(value)) => {
+                    drop(self.quotas.insert(str::from_utf8(&key[1..])?.into(), QuotaRecord::decode(value)?))
+                }
+                (Some(QUOTA), None) => drop(self.quotas.remove(str::from_utf8(&key[1..])?)),
                 // Decoding from a slice copies, so the catalog does not keep the whole entry's memory alive.
                 (Some(MODULE), Some(value)) => {
                     let module = ModuleRef::decode(&value[..])?;
@@ -125,19 +181,49 @@ impl Catalog {
         })
     }
 
+    pub fn partition(&self, (topic, partition): Place) -> Result<&Placement> {
+        let found = self.topics.get(&topic).and_then(|topic| topic.partitions.get(partition as usize));
+        found.ok_or_else(|| {
+            Error::new(Reason::NotFound, format_args!("the topic has no partition {partition}, or has been deleted"))
+        })
+    }
+
     pub fn function(&self, name: &str) -> Result<&Arc<FunctionRecord>> {
-        self.function_ids.get(name).map(|id| &self.functions[id]).ok_or_else(|| {
-            let remedy = "see `cauce function list`, or make it with `cauce function deploy`";
+        match self.group(name)? {
+            Group::Function(function) => Ok(function),
+            Group::Outside(_) => Err(Error::invalid(format_args!(
+                "{name} is a group of outside clients, and no function: see `cauce group`"
+            ))),
+        }
+    }
+
+    pub fn group(&self, name: &str) -> Result<&Group> {
+        self.named_groups.get(name).ok_or_else(|| {
+            let remedy = "see `cauce group list`, or make it with `cauce function deploy` or `cauce group create`";
             Error::new(Reason::NotFound, format_args!("there is no function or group named {name:.249?}: {remedy}"))
         })
     }
 
+    /// Of every kind, by name.
+    pub fn all_groups(&self) -> impl Iterator<Item = &Group> {
+        self.named_groups.values()
+    }
+
+    pub fn outside_group(&self, id: u64) -> Result<&Arc<GroupRecord>> {
+        self.groups.get(&id).ok_or_else(|| Error::new(Reason::NotFound, "the group has been deleted"))
+    }
+
+    /// The group whose dead letters this topic gets.
+    pub fn owner_of(&self, topic: u64) -> Option<&Group> {
+        self.all_groups().find(|group| group.dead_letter_topic() == topic)
+    }
+
     pub fn role(&self, group: GroupId) -> Option<&Role> {
-        self.groups.get(&group)
+        self.roles.get(&group)
     }
 
     pub fn roles(&self) -> impl Iterator<Item = &Role> {
-        self.groups.values()
+        self.roles.values()
     }
 
     pub fn broker(&self, id: BrokerId) -> Result<&BrokerRecord> {
@@ -148,7 +234,9 @@ impl Catalog {
 
     fn index(&mut self) {
         self.topic_ids = self.topics.values().map(|topic| (topic.name.clone(), topic.id)).collect();
-        self.function_ids = self.functions.values().map(|function| (function.name.clone(), function.id)).collect();
+        let (functions, others) = (self.functions.values().cloned(), self.groups.values().cloned());
+        let groups = functions.map(Group::Function).chain(others.map(Group::Outside));
+        self.named_groups = groups.map(|group| (group.name().to_owned(), group)).collect();
         let mut roles = vec![Role::Metadata(self.cluster.metadata.clone().unwrap_or_default().into())];
         for topic in self.topics.values() {
             roles.extend((0..topic.partitions.len()).map(|number| Role::Partition(topic.clone(), number)));
@@ -156,7 +244,9 @@ impl Catalog {
         for function in self.functions.values() {
             roles.extend((0..function.tasks.len()).map(|number| Role::Task(function.clone(), number)));
         }
-        self.groups = roles.into_iter().map(|role| (role.placement().group, role)).collect();
+        let coordinators = self.cluster.coordinators.iter().enumerate();
+        roles.extend(coordinators.map(|(number, placement)| Role::Coordinator(placement.clone().into(), number)));
+        self.roles = roles.into_iter().map(|role| (role.placement().group, role)).collect();
     }
 }
 
@@ -178,6 +268,22 @@ pub fn put_function(function: &FunctionRecord) -> Change {
 
 pub fn delete_function(id: u64) -> Change {
     (key(FUNCTION, &[&id.to_be_bytes()]), None)
+}
+
+pub fn put_group(group: &GroupRecord) -> Change {
+    (key(GROUP, &[&group.id.to_be_bytes()]), Some(group.encode_to_vec().into()))
+}
+
+pub fn delete_group(id: u64) -> Change {
+    (key(GROUP, &[&id.to_be_bytes()]), None)
+}
+
+/// One without any limit is deleted.
+pub fn put_quota(quota: &QuotaRecord) -> Change {
+    (
+        key(QUOTA, &[quota.name.as_bytes()]),
+        quota.produce_rate.or(quota.fetch_rate).map(|_| quota.encode_to_vec().into()),
+    )
 }
 
 pub fn put_module(module: &ModuleRef) -> Change {

@@ -2,9 +2,10 @@
 
 use std::sync::Arc;
 
-use cauce_runtime::{CompileError, Deployment, Effects, Fault, Input, Module, RunError, Runtime, Sandbox};
+use cauce_proto::Error;
+use cauce_runtime::{CompileError, Deployment, Effects, Fault, Module, Run, RunError, Runtime, Sandbox};
 
-use crate::store::View;
+use crate::task::States;
 
 pub trait Compiler: Send + Sync {
     fn compile(&self, wasm: &[u8]) -> Result<Arc<dyn Program>, CompileError>;
@@ -18,7 +19,7 @@ pub trait Program: Send + Sync {
 pub trait Guest: Send {
     fn check(&self) -> Result<(), Fault>;
     fn rest(&mut self);
-    fn run(&mut self, partition: u32, inputs: &[Input], view: &View) -> Result<Effects, RunError<anyhow::Error>>;
+    fn run(&mut self, run: Run, states: &States) -> Result<Effects, RunError<Error>>;
 }
 
 impl Compiler for Runtime {
@@ -42,7 +43,7 @@ impl Guest for Sandbox {
         Sandbox::rest(self);
     }
 
-    fn run(&mut self, partition: u32, inputs: &[Input], view: &View) -> Result<Effects, RunError<anyhow::Error>> {
-        Sandbox::run(self, partition, inputs, view)
+    fn run(&mut self, run: Run, states: &States) -> Result<Effects, RunError<Error>> {
+        Sandbox::run(self, run, states)
     }
 }

@@ -41,6 +41,9 @@ pub struct Bounds {
     pub end: u64,
     pub compaction: Compaction,
     pub cleaning: Cleaning,
+    /// The indexes of the first and the last entry that has ids, or 0.
+    pub ids_first: u64,
+    pub ids_last: u64,
 }
 
 impl Bounds {
@@ -61,10 +64,10 @@ pub enum Admission {
 }
 
 impl Partition {
-    /// Decides on a batch of `count` records.
+    /// Decides on a batch of `count` records, its duplicates aside.
     pub fn admit(&self, tags: &BatchTags, count: u32, now: i64) -> Result<Admission> {
         let Some(id) = writer_of(tags) else { return Ok(Admission::New) };
-        let (sequence, known) = (tags.sequence, self.writers.get(id));
+        let (sequence, count, known) = (tags.sequence, count.saturating_add(tags.duplicates), self.writers.get(id));
         let expected = known.map_or(0, |writer| writer.sequence_next);
         if sequence == expected {
             let active = || self.writers.values().filter(|writer| now - writer.append_time < PRODUCER_MS_MIN).count();
@@ -103,11 +106,13 @@ impl Partition {
         let Bounds { start, end, compaction, .. } = &mut self.bounds;
         match envelope.kind {
             kind::NOTHING | kind::MARK | kind::MEMBERSHIP => {}
-            kind::BATCH if envelope.offset == *end => {
+            kind::BATCH | kind::IDS if envelope.offset == *end => {
                 *end = envelope.offset_end();
-                self.note_writer(index, envelope)?;
+                self.note_tags(index, envelope)?;
             }
-            kind::BATCH => bail!("entry {index} begins at offset {}, but the partition ends at {end}", envelope.offset),
+            kind::BATCH | kind::IDS => {
+                bail!("entry {index} begins at offset {}, but the partition ends at {end}", envelope.offset)
+            }
             kind::TRIM => *start = TrimTags::decode(&envelope.tags[..])?.start.clamp(*start, *end),
             kind::COMPACT => {
                 let ordered = CompactTags::decode(&envelope.tags[..])?;
@@ -117,6 +122,7 @@ impl Partition {
                     start: ordered.start.clamp(compaction.start, *start),
                     end: ordered.end.clamp(compaction.end, *end),
                     tombstones_before: ordered.tombstones_before.max(compaction.tombstones_before),
+                    ids_from: ordered.ids_from.max(compaction.ids_from),
                 };
             }
             kind => bail!("entry {index} is of the unknown kind {kind}"),
@@ -124,14 +130,18 @@ impl Partition {
         Ok(())
     }
 
-    fn note_writer(&mut self, index: u64, envelope: &Envelope) -> anyhow::Result<()> {
-        let tags = BatchTags::decode(&envelope.tags[..])?;
+    fn note_tags(&mut self, index: u64, envelope: &Envelope) -> anyhow::Result<()> {
+        let tags = BatchTags::decode(envelope.tags.clone())?;
+        if !tags.ids.is_empty() {
+            let Bounds { ids_first, ids_last, .. } = &mut self.bounds;
+            (*ids_first, *ids_last) = (if *ids_first == 0 { index } else { *ids_first }, index);
+        }
         let Some(id) = writer_of(&tags) else { return Ok(()) };
         if !self.writers.contains_key(id) {
             self.forget_producers(envelope.append_time);
         }
         let writer = self.writers.entry(id.clone()).or_default();
-        let (sequence, count) = (tags.sequence, envelope.offset_count);
+        let (sequence, count) = (tags.sequence, envelope.offset_count.saturating_add(tags.duplicates));
         writer.sequence_next = sequence.saturating_add(count.into());
         writer.append_time = envelope.append_time;
         writer.recent.push(WrittenBatch { sequence, count, offset: envelope.offset, index });
@@ -146,15 +156,28 @@ impl Partition {
             writer: Some(Writer { id: Some(id.clone()) }),
             ..state.clone()
         };
-        let (Bounds { start, end, compaction, cleaning }, writers) =
+        let (Bounds { start, end, compaction, cleaning, ids_first, ids_last }, writers) =
             (self.bounds, self.writers.iter().map(named).collect());
-        PartitionState { start, end, writers, compaction: Some(compaction), cleaning: Some(cleaning) }
+        PartitionState {
+            start,
+            end,
+            writers,
+            compaction: Some(compaction),
+            cleaning: Some(cleaning),
+            ids_first,
+            ids_last,
+        }
     }
 
-    pub fn from_state(PartitionState { start, end, writers, compaction, cleaning }: PartitionState) -> Self {
+    pub fn from_state(
+        PartitionState { start, end, writers, compaction, cleaning, ids_first, ids_last }: PartitionState,
+    ) -> Self {
         let (compaction, cleaning) = (compaction.unwrap_or_default(), cleaning.unwrap_or_default());
         let writers = writers.into_iter().filter_map(|mut state| Some((state.writer.take()?.id?, state)));
-        Self { bounds: Bounds { start: start.min(end), end, compaction, cleaning }, writers: writers.collect() }
+        Self {
+            bounds: Bounds { start: start.min(end), end, compaction, cleaning, ids_first, ids_last },
+            writers: writers.collect(),
+        }
     }
 
     /// Uses the log's time and not the clock's, so that all replicas forget the same ones. Tasks are never forgotten.
@@ -174,7 +197,7 @@ mod tests {
     use super::*;
 
     fn tags(id: &Id, sequence: u64) -> BatchTags {
-        BatchTags { writer: Some(Writer { id: Some(id.clone()) }), sequence }
+        BatchTags { writer: Some(Writer { id: Some(id.clone()) }), sequence, ..BatchTags::default() }
     }
 
     /// Appends batches of ten records, the first at the index that follows from the partition's end.

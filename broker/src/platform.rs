@@ -49,6 +49,8 @@ pub struct Tuning {
     pub store_segment_bytes: u64,
     /// How much a snapshot, scrub or compaction reads at a time.
     pub chunk_bytes: usize,
+    /// How many a cluster gets, once and for all.
+    pub coordinators: usize,
 }
 
 impl Tuning {
@@ -65,6 +67,7 @@ impl Tuning {
             journal_bytes: Self::JOURNAL_BYTES,
             store_segment_bytes: Self::STORE_SEGMENT_BYTES,
             chunk_bytes: 1 << 20,
+            coordinators: 12,
         }
     }
 }

@@ -57,9 +57,8 @@ pub async fn run(config: Config, shutdown: impl Future<Output = ()>) -> Result<E
     background.spawn(async { peer_api.await.map_or_else(Into::into, |()| anyhow!("the peer listener ended")) });
     let (health, closing) = (HealthReporter::new(), CancellationToken::new());
     grpc::report_health(&health, ServingStatus::Serving).await;
-    let api = grpc::server().add_routes(grpc::routes(broker.clone(), &health)?);
     let api =
-        tokio::spawn(api.serve_with_incoming_shutdown(grpc_listener.connections(), closing.clone().cancelled_owned()));
+        tokio::spawn(grpc::serve(broker.clone(), grpc_listener, health.clone(), closing.clone().cancelled_owned())?);
     tracing::info!(id = config.id, cluster = config.cluster_id, grpc = %config.listen.grpc, "serving");
 
     let trouble = tokio::select! {

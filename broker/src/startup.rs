@@ -236,7 +236,7 @@ async fn fetch_metadata(
 
 /// Whether the controller has nothing newer than this record.
 async fn confirms(platform: &Platform, cluster: &ClusterRecord) -> bool {
-    let question = cauce_proto::internal::InspectRequest { group: METADATA_GROUP };
+    let question = cauce_proto::internal::InspectRequest { group: METADATA_GROUP, offset: None };
     for peer in cluster.brokers.iter().filter(|peer| peer.id != platform.id) {
         if peer::ask(&*platform.network, peer.id, question).await.is_ok() {
             let confirmed = peer::newest_cluster(&*platform.network, vec![peer.id]).await;

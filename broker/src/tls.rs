@@ -86,6 +86,16 @@ async fn handshake(acceptor: TlsAcceptor, socket: TcpStream) -> Option<TlsStream
     None
 }
 
+/// Of the certificate that a client has shown. Empty if it has none.
+pub fn common_name(connection: &TlsStream<TcpStream>) -> String {
+    let name = || {
+        let (_, certificate) =
+            x509_parser::parse_x509_certificate(connection.get_ref().1.peer_certificates()?.first()?).ok()?;
+        certificate.subject().iter_common_name().next()?.as_str().ok().map(str::to_owned)
+    };
+    name().unwrap_or_default()
+}
+
 /// How a broker proves itself to a peer, and checks the peer in turn.
 pub fn peer_client(tls: &config::Tls) -> Result<ClientTlsConfig> {
     let read = |path: &Path| fs::read(path).with_context(|| unusable(path));

@@ -1,7 +1,73 @@
 //! Reads the kinds of value that several commands take.
 
+use std::{ops::RangeInclusive, time::Duration};
+
 use bytesize::ByteSize;
+use cauce_client::{Start, v1::Edge};
 use jiff::{Timestamp, civil::DateTime, fmt::temporal::Pieces, tz::Offset};
+
+/// How a function or a queue retries.
+#[derive(Clone, clap::Args)]
+pub struct Retries {
+    /// How often a record is tried before it becomes a dead letter [default: 5]
+    #[arg(long, value_name = "N")]
+    max_attempts: Option<u32>,
+    /// The first wait after a failure, which then doubles, and the longest [default: 100ms..30s]
+    #[arg(long, value_name = "MIN..MAX", value_parser = backoff)]
+    backoff: Option<RangeInclusive<Duration>>,
+}
+
+impl From<Retries> for cauce_client::Retries {
+    fn from(Retries { max_attempts, backoff }: Retries) -> Self {
+        Self::default().attempts_max(max_attempts).backoff(backoff)
+    }
+}
+
+/// Where a new group begins.
+#[derive(Clone, Copy, clap::ValueEnum)]
+pub enum Beginning {
+    Earliest,
+    Latest,
+}
+
+impl From<Beginning> for Edge {
+    fn from(beginning: Beginning) -> Self {
+        match beginning {
+            Beginning::Earliest => Self::Earliest,
+            Beginning::Latest => Self::Latest,
+        }
+    }
+}
+
+/// A place in a partition.
+pub fn start(text: &str) -> Result<Start, &'static str> {
+    match text {
+        "earliest" => Ok(Start::Earliest),
+        "latest" => Ok(Start::Latest),
+        _ => (text.parse().map(Start::Offset).ok())
+            .or_else(|| time_or_ago(text).map(Start::Time).ok())
+            .ok_or("expected earliest, latest, an offset, a time such as 2018-04-01T00:00:31Z, or one ago such as 15m"),
+    }
+}
+
+/// A [`time`], or how long ago one was.
+pub fn time_or_ago(text: &str) -> Result<i64, String> {
+    let ago = humantime::parse_duration(text).ok().and_then(|ago| Timestamp::now().checked_sub(ago).ok());
+    ago.map_or_else(
+        || time(text).map_err(|expected| format!("{expected}, or one ago such as 15m")),
+        |then| Ok(then.as_millisecond()),
+    )
+}
+
+/// One time alone is a fixed wait.
+fn backoff(text: &str) -> Result<RangeInclusive<Duration>, &'static str> {
+    let (min, max) = text.split_once("..").unwrap_or((text, text));
+    let [min, max] = [min, max].map(|time| humantime::parse_duration(time.trim()).ok());
+    min.zip(max)
+        .filter(|(min, max)| min <= max)
+        .map(|(min, max)| min..=max)
+        .ok_or("expected a shorter time and a longer, such as 100ms..30s")
+}
 
 /// A number of bytes, with a unit such as `MiB` or without.
 pub fn bytes(text: &str) -> Result<u64, String> {

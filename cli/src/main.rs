@@ -13,7 +13,7 @@ use std::io::{self, Write};
 
 use anyhow::Result;
 use clap::{Parser, Subcommand};
-use commands::{bench, broker, cluster, consume, context, function, group, produce, topic};
+use commands::{bench, broker, cluster, consume, context, dlq, function, group, produce, quota, topic};
 use contexts::Target;
 use output::Output;
 
@@ -53,9 +53,15 @@ enum Command {
     /// Deploy and manage WebAssembly functions
     #[command(subcommand)]
     Function(function::Command),
-    /// Follow the progress of a consumer group, such as a function
+    /// Follow, rewind and manage consumer groups: functions, groups of clients, and work queues
     #[command(subcommand)]
     Group(group::Command),
+    /// Look at a group's dead letters, and replay or discard them
+    #[command(subcommand)]
+    Dlq(dlq::Command),
+    /// Limit how fast each client may produce and fetch
+    #[command(subcommand)]
+    Quota(quota::Command),
     /// Name the clusters that you use, with your credentials for each
     #[command(subcommand)]
     Context(context::Command),
@@ -108,6 +114,8 @@ async fn run(Cli { context, json, command, .. }: Cli) -> Result<()> {
         Command::Consume(args) => consume::run(args, &target.connect().await?, out).await,
         Command::Function(command) => function::run(command, &target.connect().await?, out).await,
         Command::Group(command) => group::run(command, &target, out).await,
+        Command::Dlq(command) => dlq::run(command, &target.connect().await?, out).await,
+        Command::Quota(command) => quota::run(command, &target.connect().await?, out).await,
         Command::Context(command) => context::run(command, out),
         Command::Bench(args) => bench::run(args, &target.connect().await?, out).await,
         Command::Cluster(command) => cluster::run(command, &target.connect().await?, out).await,

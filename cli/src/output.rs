@@ -6,7 +6,9 @@ use std::{
 };
 
 use anyhow::{Result, bail, ensure};
+use jiff::Timestamp;
 use serde::Serialize;
+use serde_json::Value;
 
 /// Whoever was reading standard output has gone, as `head` does. That is no failure.
 #[derive(Debug)]
@@ -62,6 +64,16 @@ pub fn table<const N: usize>(titles: [&str; N], rows: impl IntoIterator<Item = [
     rows.iter().map(|row| line(row).trim_end().to_owned() + "\n").collect()
 }
 
+/// A field of JSON, for a table.
+pub fn cell(value: &Value) -> String {
+    match value {
+        Value::Null => String::new(),
+        Value::String(text) => text.clone(),
+        Value::Array(items) => items.iter().map(cell).collect::<Vec<_>>().join(","),
+        other => other.to_string(),
+    }
+}
+
 /// Escapes control characters, so that a user's text can neither steer the terminal nor pass for another line.
 pub fn inert(text: &str) -> String {
     let mut escaped = String::with_capacity(text.len());
@@ -69,6 +81,16 @@ pub fn inert(text: &str) -> String {
         if character.is_control() { escaped.extend(character.escape_default()) } else { escaped.push(character) }
     }
     escaped
+}
+
+/// Milliseconds since 1970, in ISO 8601.
+pub fn time(milliseconds: i64) -> String {
+    Timestamp::from_millisecond(milliseconds).map_or(milliseconds.to_string(), |time| format!("{time:.3}"))
+}
+
+/// Such as "1 record" or "2 records".
+pub fn counted(count: u64, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
 /// Progress, a warning or an error. Having nowhere to say it is no reason to panic.

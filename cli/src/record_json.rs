@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use base64::{Engine, engine::general_purpose::STANDARD};
 use bytes::Bytes;
-use cauce_client::{Header, Received, Record};
+use cauce_client::{Header, Record};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de::Error, ser::SerializeMap};
 
 #[derive(Default, Deserialize, Serialize)]
@@ -16,10 +16,13 @@ pub struct RecordJson {
     key: Option<Blob>,
     value: Option<Blob>,
     headers: Option<Vec<(String, Option<Blob>)>>,
+    /// An idempotency key. Brokers do not give it back.
+    #[serde(skip_serializing)]
+    pub id: Option<Blob>,
 }
 
-impl From<Received> for RecordJson {
-    fn from(Received { partition, offset, record, .. }: Received) -> Self {
+impl RecordJson {
+    pub fn new(partition: u32, offset: u64, record: Record) -> Self {
         Self {
             partition: Some(partition),
             offset: Some(offset),
@@ -27,6 +30,7 @@ impl From<Received> for RecordJson {
             key: record.key.map(Blob),
             value: record.value.map(Blob),
             headers: Some(record.headers.into_iter().map(|header| (header.name, header.value.map(Blob))).collect()),
+            id: None,
         }
     }
 }
@@ -40,7 +44,7 @@ impl From<RecordJson> for Record {
 }
 
 /// A string when the bytes are UTF-8, and `{"base64": "…"}` when they are not.
-struct Blob(Bytes);
+pub struct Blob(pub Bytes);
 
 impl Serialize for Blob {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {

@@ -3,14 +3,14 @@
 use std::{net::SocketAddr, time::Duration};
 
 use bytes::Bytes;
-use tokio::time::Instant;
 
 use crate::{
-    Client, Error, Reason, Result,
-    client::{PATIENCE, Retry},
-    limits::{MODULE_BYTES_MAX, MODULE_MESSAGE_BYTES_MAX},
+    Client, Error, Reason, Result, Retries,
+    client::{Retry, call},
+    groups::milliseconds,
+    limits::MODULE_BYTES_MAX,
     v1::{
-        cluster_client::ClusterClient, functions_client::FunctionsClient, groups_client::GroupsClient,
+        cluster_client::ClusterClient, functions_client::FunctionsClient, quotas_client::QuotasClient,
         topics_client::TopicsClient, *,
     },
 };
@@ -85,6 +85,8 @@ topic_settings! {
     future_ms_max: i64;
     /// Drops the oldest records to make room when a disk runs low. Default: false.
     drop_when_full: bool;
+    /// How long a record's id keeps others out. Default: 1 day.
+    id_window_ms: i64;
 }
 
 /// A function to create or upgrade. An upgrade keeps what is not set.
@@ -136,20 +138,32 @@ impl Deployment {
 
     /// Processor time for one record. Default: 1 s.
     pub fn record_time_max(mut self, time: impl Into<Option<Duration>>) -> Self {
-        self.0.record_ms_max = time.into().map(|time| time.as_millis().try_into().unwrap_or(u32::MAX));
+        self.0.record_ms_max = time.into().map(milliseconds);
         self
     }
-}
 
-/// Makes one call through [`Client::call`].
-macro_rules! call {
-    ($client:expr, $retry:ident, $stub:ident.$method:ident($request:expr)) => {{
-        let request = &$request;
-        let attempt = |channel| async move {
-            $stub::new(channel).max_decoding_message_size(MODULE_MESSAGE_BYTES_MAX).$method(request.clone()).await
-        };
-        $client.call(Retry::$retry, PATIENCE, attempt).await
-    }};
+    pub fn retries(mut self, retries: Retries) -> Self {
+        self.0.retries = Some(retries.0);
+        self
+    }
+
+    /// What waits while a record is retried. Default: its partition.
+    pub fn hold(mut self, hold: Hold) -> Self {
+        self.0.hold = hold.into();
+        self
+    }
+
+    /// How many records each task may hold back by key. Default: 10,000.
+    pub fn held_max(mut self, records: impl Into<Option<u32>>) -> Self {
+        self.0.held_max = records.into();
+        self
+    }
+
+    /// How many dead letters in a row on one task pause the function, or 0 for never. Default: 100.
+    pub fn dead_letter_run_max(mut self, letters: impl Into<Option<u32>>) -> Self {
+        self.0.dead_letter_run_max = letters.into();
+        self
+    }
 }
 
 /// The gRPC API's own documentation says what each of these does and returns.
@@ -249,17 +263,16 @@ impl Client {
         call!(self, IfUnchanged, FunctionsClient.delete_function(DeleteFunctionRequest { name: name.into() })).map(drop)
     }
 
-    pub async fn describe_group(&self, name: &str) -> Result<DescribeGroupResponse> {
-        call!(self, Always, GroupsClient.describe_group(DescribeGroupRequest { name: name.into() }))
+    pub async fn find_hot_keys(&self, request: FindHotKeysRequest) -> Result<FindHotKeysResponse> {
+        call!(self, Always, TopicsClient.find_hot_keys(request))
     }
 
-    pub async fn wait_for_group(&self, name: &str, timeout: Duration) -> Result<()> {
-        let began = Instant::now();
-        let attempt = |channel| async move {
-            let timeout_ms = timeout.saturating_sub(began.elapsed()).as_millis().clamp(1, u64::MAX.into()) as u64;
-            GroupsClient::new(channel).wait_for_group(WaitForGroupRequest { name: name.into(), timeout_ms }).await
-        };
-        self.call(Retry::Always, timeout, attempt).await.map(drop)
+    pub async fn set_quota(&self, quota: Quota) -> Result<()> {
+        call!(self, Always, QuotasClient.set_quota(SetQuotaRequest { quota: Some(quota) })).map(drop)
+    }
+
+    pub async fn list_quotas(&self) -> Result<Vec<Quota>> {
+        Ok(call!(self, Always, QuotasClient.list_quotas(ListQuotasRequest {}))?.quotas)
     }
 
     /// A topic, and who leads each partition as far as one broker knows.

@@ -50,6 +50,18 @@ pub(crate) enum Retry {
     IfUnchanged,
 }
 
+/// Makes one call through [`Client::call`].
+macro_rules! call {
+    ($client:expr, $retry:ident, $stub:ident.$method:ident($request:expr)) => {{
+        let (request, bytes_max) = (&$request, $crate::limits::MODULE_MESSAGE_BYTES_MAX);
+        let attempt = |channel| async move {
+            $stub::new(channel).max_decoding_message_size(bytes_max).$method(request.clone()).await
+        };
+        $client.call($crate::client::Retry::$retry, $crate::client::PATIENCE, attempt).await
+    }};
+}
+pub(crate) use call;
+
 impl Client {
     /// Finds the cluster through whichever of the context's brokers answers first.
     ///
@@ -181,4 +193,11 @@ async fn greet(credentials: &Credentials, address: &str) -> Result<(Channel, Des
             Err(credentials.diagnose(address).await.unwrap_or(unreachable))
         }
     }
+}
+
+/// From the system's own randomness: two producers that shared a name would lose each other's records.
+pub(crate) fn unique_name() -> String {
+    let mut name = [0; 16];
+    rustls::crypto::aws_lc_rs::default_provider().secure_random.fill(&mut name).expect("the system has randomness");
+    format!("{:032x}", u128::from_le_bytes(name))
 }

@@ -26,7 +26,7 @@ const BUFFER_BYTES: usize = 32 << 20;
 const FETCH_BYTES_MAX: usize = 2 << 20;
 const FETCH_WAIT_MS: u32 = 10_000;
 /// How long a fetch goes on trying through failovers and outages.
-const OUTAGE_MAX: Duration = Duration::from_secs(120);
+pub(crate) const OUTAGE_MAX: Duration = Duration::from_secs(120);
 const SEEKS_AT_ONCE_MAX: usize = 32;
 
 /// A place in a partition.
@@ -47,6 +47,10 @@ pub struct Received {
     pub partition: u32,
     pub offset: u64,
     pub record: Record,
+    /// For a [`Member`](crate::Member): the epoch of its grant, which is greater than that of any earlier one. Else 0.
+    pub epoch: u64,
+    /// Whether it is a dead letter that is being replayed, and so comes out of order.
+    pub replayed: bool,
 }
 
 /// Reads the partitions in which it has been told to [`seek`](Self::seek), each in order. It commits no offsets.
@@ -67,6 +71,8 @@ struct Cursor {
     offset: u64,
     /// The answer to any other fetch is from before a seek.
     fetch: Option<AbortHandle>,
+    /// How many records it has skipped because they had expired.
+    expired: u64,
 }
 
 /// What is left of one response.
@@ -149,10 +155,11 @@ impl Consumer {
             let Some(Ok((id, (route, response)))) = self.fetches.join_next_with_id().await else { continue };
             let partition = route.id;
             self.routes[partition as usize] = route;
-            let cursor = self.cursors.get_mut(&partition).expect("only partitions that are read are fetched");
+            let Some(cursor) = self.cursors.get_mut(&partition) else { continue };
             if cursor.fetch.take_if(|fetch| fetch.id() == id).is_some() {
                 let FetchResponse { batches, offset, next_offset, .. } = response?;
-                self.expired_unread += offset.saturating_sub(cursor.offset);
+                let expired = offset.saturating_sub(cursor.offset);
+                (self.expired_unread, cursor.expired) = (self.expired_unread + expired, cursor.expired + expired);
                 cursor.offset = cursor.offset.max(offset);
                 self.unread = Some(Unread { partition, records: None, batches: batches.into(), next_offset });
                 // The next response travels while the caller works through this one.
@@ -172,7 +179,7 @@ impl Consumer {
                 Ok(Some((offset, _))) if offset < position => {}
                 Ok(Some((offset, record))) if self.wants(partition, offset) => {
                     self.cursors.entry(partition).and_modify(|cursor| cursor.offset = offset + 1);
-                    return Ok(Some(Received { partition, offset, record }));
+                    return Ok(Some(Received { partition, offset, record, epoch: 0, replayed: false }));
                 }
                 Ok(None) => {
                     let next_offset = self.unread.take().map_or(position, |read| read.next_offset);
@@ -190,14 +197,37 @@ impl Consumer {
     }
 
     fn wants(&self, partition: u32, offset: u64) -> bool {
-        self.ends.as_ref().is_none_or(|ends| offset < ends[partition as usize])
+        self.ends.as_ref().is_none_or(|ends| ends.get(partition as usize).is_some_and(|&end| offset < end))
     }
 
-    fn place(&mut self, partition: u32, offset: u64) {
+    /// The partition must be among those that it knows.
+    pub(crate) fn place(&mut self, partition: u32, offset: u64) {
+        let expired = self.reach(partition).map_or(0, |(_, expired)| expired);
+        self.forget(partition);
+        self.cursors.insert(partition, Cursor { offset, fetch: None, expired });
+    }
+
+    pub(crate) fn forget(&mut self, partition: u32) {
         self.unread.take_if(|unread| unread.partition == partition);
-        if let Some(fetch) = self.cursors.insert(partition, Cursor { offset, fetch: None }).and_then(|old| old.fetch) {
-            fetch.abort();
+        self.cursors.remove(&partition).and_then(|old| old.fetch).inspect(AbortHandle::abort);
+    }
+
+    /// Its position in a partition, and how many records it has found expired there.
+    pub(crate) fn reach(&self, partition: u32) -> Option<(u64, u64)> {
+        self.cursors.get(&partition).map(|cursor| (cursor.offset, cursor.expired))
+    }
+
+    pub(crate) fn ends(&self) -> Option<&[u64]> {
+        self.ends.as_deref()
+    }
+
+    /// Learns of partitions that have been added.
+    pub(crate) async fn refresh(&mut self) -> Result<()> {
+        let (topic, routes) = self.client.routes(&self.topic.name, PATIENCE).await?;
+        if topic.id == self.topic.id && routes.len() > self.routes.len() {
+            (self.topic, self.routes) = (topic, routes);
         }
+        Ok(())
     }
 
     fn fetch(&mut self, partition: u32, offset: u64) {

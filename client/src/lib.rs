@@ -25,7 +25,10 @@ mod backoff;
 mod client;
 mod consumer;
 mod context;
+mod groups;
+mod member;
 mod producer;
+mod queue;
 mod tls;
 
 pub use admin::{Deployment, NewTopic, TopicChange};
@@ -34,4 +37,7 @@ pub use cauce_record::{Compression, Header, Record, limits, partitioner};
 pub use client::Client;
 pub use consumer::{Consumer, Received, Start};
 pub use context::Context;
+pub use groups::{NewGroup, Reset, Retries, to_record};
+pub use member::{Member, MemberOptions};
 pub use producer::{Producer, ProducerOptions, Receipt, Stored};
+pub use queue::{Job, Queue};

@@ -17,15 +17,18 @@ use tonic_prost::ProstEncoder;
 
 use crate::{
     Error, Reason,
-    v1::{DeployFunctionRequest, ProduceRequest},
+    v1::{CommitOffsetsRequest, DeployFunctionRequest, HeartbeatRequest, ProduceRequest, SettleRequest},
 };
 
-/// The records and headers of one produce request, or the names and settings of one deployment.
+/// The elements of all the repeated fields of one request, such as records and their headers.
 pub const ITEMS_MAX: usize = 100_000;
 
-/// The field number of `ProduceRequest.records`, and of `Record.headers`.
+/// The numbers of the repeated fields that are counted.
 const RECORDS: u32 = 3;
 const HEADERS: u32 = 3;
+const BATCH_IDS: u32 = 8;
+const COMMITS: u32 = 2;
+const RELEASED: u32 = 2;
 
 pub struct Codec<T, U>(PhantomData<(T, U)>);
 
@@ -60,7 +63,7 @@ impl<T, U: Message + Default + 'static> Decoder for Codec<T, U> {
         let items = count_items::<U>(&bytes).map_err(malformed)?;
         if items > ITEMS_MAX {
             let message = format!(
-                "a request with {items} records, headers or names is over the limit of {ITEMS_MAX}: send fewer"
+                "a request with {items} records, headers or other items is over the limit of {ITEMS_MAX}: send fewer"
             );
             return Err(Error::new(Reason::TooLarge, message).into());
         }
@@ -68,14 +71,24 @@ impl<T, U: Message + Default + 'static> Decoder for Codec<T, U> {
     }
 }
 
-/// These two are the only requests from clients that have repeated fields.
+/// These are the only requests from clients that have repeated fields.
 fn count_items<U: 'static>(message: &[u8]) -> Result<usize, DecodeError> {
-    if TypeId::of::<U>() == TypeId::of::<ProduceRequest>() {
+    let is = |other| TypeId::of::<U>() == other;
+    // A packed number ends with the only one of its bytes whose top bit is clear.
+    let packed = |numbers: &[u8]| numbers.iter().filter(|&&byte| byte < 0x80).count();
+    if is(TypeId::of::<ProduceRequest>()) {
         sum_fields(message, |number, record| match number {
             RECORDS => Ok(1 + sum_fields(record, |number, _| Ok((number == HEADERS).into()))?),
+            _ => Ok((number == BATCH_IDS).into()),
+        })
+    } else if is(TypeId::of::<CommitOffsetsRequest>()) {
+        sum_fields(message, |number, commit| match number {
+            COMMITS => Ok(1 + sum_fields(commit, |_, replayed| Ok(packed(replayed)))?),
             _ => Ok(0),
         })
-    } else if TypeId::of::<U>() == TypeId::of::<DeployFunctionRequest>() {
+    } else if is(TypeId::of::<HeartbeatRequest>()) {
+        sum_fields(message, |number, released| Ok(if number == RELEASED { packed(released) } else { 0 }))
+    } else if is(TypeId::of::<DeployFunctionRequest>()) || is(TypeId::of::<SettleRequest>()) {
         sum_fields(message, |_, _| Ok(1))
     } else {
         Ok(0)

@@ -86,6 +86,7 @@ impl From<Error> for Status {
             Reason::TimedOut => Code::DeadlineExceeded,
             Reason::Internal => Code::Internal,
             Reason::DiskFull => Code::ResourceExhausted,
+            Reason::Fenced => Code::Aborted,
         };
         let reason = error.reason.as_str_name().trim_start_matches(PREFIX);
         let metadata: HashMap<_, _> = error.leader.iter().map(|id| ("leader".to_owned(), id.to_string())).collect();

@@ -22,3 +22,6 @@ pub const MODULE_MESSAGE_BYTES_MAX: usize = MODULE_BYTES_MAX + MESSAGE_BYTES_MAX
 
 /// How many of a producer's latest batches a partition recognises when they are sent again.
 pub const BATCHES_REMEMBERED: usize = 8;
+
+/// A record's idempotency key.
+pub const ID_BYTES_MAX: usize = 256;

@@ -21,6 +21,16 @@ pub(crate) const BATCH_BYTES: usize = RECORD_BYTES_MAX;
 /// A record and its offset.
 pub type Input = (u64, Record);
 
+/// Records to run, in order.
+#[derive(Clone, Copy)]
+pub struct Run<'a> {
+    pub partition: u32,
+    /// Not empty.
+    pub inputs: &'a [Input],
+    /// Which attempt this is at the first of them. The others have not been tried.
+    pub attempt: u32,
+}
+
 /// A task's state as the next batch should see it.
 pub trait StateView {
     type Error;
@@ -62,12 +72,8 @@ pub(crate) struct Call<'a> {
 
 impl<'a> Call<'a> {
     /// `earlier` holds the changes that `view` does not show yet.
-    pub fn new<V: StateView>(
-        partition: u32,
-        inputs: &'a [Input],
-        earlier: &Effects,
-        view: &V,
-    ) -> Result<Self, V::Error> {
+    pub fn new<V: StateView>(run: Run<'a>, earlier: &Effects, view: &V) -> Result<Self, V::Error> {
+        let Run { partition, inputs, attempt } = run;
         let mut call = Self { buffer: Vec::new(), count: 0, keys: Vec::new() };
         let mut slots = HashMap::with_capacity(inputs.len());
         for &(offset, ref record) in inputs {
@@ -87,7 +93,8 @@ impl<'a> Call<'a> {
             };
             let (timestamp, value) = (record.timestamp.unwrap_or_default(), record.value.as_deref());
             let headers = record.headers.iter().map(|header| (header.name.as_str(), header.value.as_deref()));
-            batch::Record { slot, input: 0, partition, attempt: 1, offset, timestamp, value, headers }
+            let attempt = if call.count == 0 { attempt } else { 1 };
+            batch::Record { slot, input: 0, partition, attempt, offset, timestamp, value, headers }
                 .write(&mut call.buffer);
             call.count += 1;
         }

@@ -34,6 +34,8 @@ pub enum Fault {
     EffectsTooLarge,
     #[error("returned something that cannot be stored: {0}")]
     BadEffect(String),
+    #[error("returned a buffer that is malformed, or far too large: {0}")]
+    BadBuffer(String),
     #[error("emitted a record, and was deployed without an output for it")]
     NoOutput,
     /// No fault of the guest's, or of the record's.
@@ -41,8 +43,15 @@ pub enum Fault {
     Crowded,
 }
 
-/// Shortens a guest's text, and keeps it from forging lines in a log or steering a terminal.
-pub(crate) fn tidy(message: &str) -> String {
+impl Fault {
+    /// Whether another attempt at the record would be of no use.
+    pub fn is_final(&self) -> bool {
+        matches!(self, Self::Rejected(_) | Self::BadEffect(_) | Self::NoOutput)
+    }
+}
+
+/// Shortens a guest's or a client's text, and keeps it from forging lines in a log or steering a terminal.
+pub fn tidy(message: &str) -> String {
     message[..message.floor_char_boundary(MESSAGE_BYTES_MAX)].replace(char::is_control, " ")
 }
 
@@ -114,8 +123,6 @@ fn timed<T>(
     result.map_err(|error| match (error.downcast_ref::<Fault>(), error.downcast_ref::<Trap>()) {
         (Some(fault), _) => fault.clone(),
         (None, Some(trap)) => Fault::Trap(explanation.unwrap_or_else(|| trap.to_string())),
-        (None, None) => {
-            Fault::BadEffect(format!("it is malformed, or far too large ({})", tidy(&format!("{error:#}"))))
-        }
+        (None, None) => Fault::BadBuffer(tidy(&format!("{error:#}"))),
     })
 }

@@ -8,7 +8,7 @@ mod limiter;
 mod runtime;
 mod sandbox;
 
-pub use call::{EFFECTS_BYTES_MAX, Effects, Input, STATE_BYTES_MAX, StateView};
-pub use instance::Fault;
+pub use call::{EFFECTS_BYTES_MAX, Effects, Input, Run, STATE_BYTES_MAX, StateView};
+pub use instance::{Fault, tidy};
 pub use runtime::{CompileError, Module, Runtime};
 pub use sandbox::{Deployment, Output, RunError, Sandbox};

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use crate::{
-    Effects, Fault, Input, Module, StateView,
+    Effects, Fault, Module, Run, StateView,
     call::{BATCH_BYTES, Call},
     instance::Instance,
 };
@@ -62,20 +62,18 @@ impl Sandbox {
         self.instance = None;
     }
 
-    /// Handles as many of `inputs`, which are not empty, as suit one commit. It may be none, if it is closing in on a failure.
-    pub fn run<V: StateView>(
-        &mut self,
-        partition: u32,
-        inputs: &[Input],
-        view: &V,
-    ) -> Result<Effects, RunError<V::Error>> {
+    /// Handles as many of the inputs as suit one commit. It may be none, if it is closing in on a failure.
+    pub fn run<V: StateView>(&mut self, run: Run, view: &V) -> Result<Effects, RunError<V::Error>> {
         let began = Instant::now();
-        let inputs = &inputs[..inputs.len().min(self.records_max)];
-        let call = Call::new(partition, inputs, &Effects::default(), view).map_err(RunError::State)?;
+        let run = Run { inputs: &run.inputs[..run.inputs.len().min(self.records_max)], ..run };
+        let call = Call::new(run, &Effects::default(), view).map_err(RunError::State)?;
         let decisive = call.count == 1 && self.instance.is_none();
         let result = self.call(&call);
         if result.is_err() || began.elapsed() > SLICE {
             self.records_max = call.count.div_ceil(2);
+        } else if let Ok(Effects { done, fault: Some(_), .. }) = result {
+            // The records after a failure were sent in vain, and failures come in runs.
+            self.records_max = (2 * (done + 1)).max(self.records_max / 2).min(self.records_max);
         } else if call.count == self.records_max {
             self.records_max = (2 * call.count).min(BATCH_RECORDS_MAX);
         }
@@ -83,7 +81,7 @@ impl Sandbox {
             Ok(effects) => Ok(effects),
             Err(Fault::Crowded) => Err(RunError::Crowded),
             Err(fault) if decisive => Ok(Effects { fault: Some(fault), ..Effects::default() }),
-            Err(_) => self.narrow(partition, &inputs[..call.count], view),
+            Err(_) => self.narrow(Run { inputs: &run.inputs[..call.count], ..run }, view),
         };
         // A busy guest never rests, so it must make way when another is waiting for memory.
         let refusals = self.module.pool.refusals();
@@ -95,15 +93,11 @@ impl Sandbox {
 
     /// The limits are per record, and the instance may have been worn, so a failed batch proves nothing yet. Its records
     /// are run singly, and one is guilty only if it fails on an instance of its own.
-    fn narrow<V: StateView>(
-        &mut self,
-        partition: u32,
-        inputs: &[Input],
-        view: &V,
-    ) -> Result<Effects, RunError<V::Error>> {
+    fn narrow<V: StateView>(&mut self, run: Run, view: &V) -> Result<Effects, RunError<V::Error>> {
         let (began, mut effects) = (Instant::now(), Effects::default());
-        for input in inputs.chunks(1) {
-            let call = Call::new(partition, input, &effects, view).map_err(RunError::State)?;
+        for inputs in run.inputs.chunks(1) {
+            let attempt = if effects.done == 0 { run.attempt } else { 1 };
+            let call = Call::new(Run { inputs, attempt, ..run }, &effects, view).map_err(RunError::State)?;
             let fresh = self.instance.is_none();
             match self.call(&call) {
                 Ok(one) => effects.extend(one),

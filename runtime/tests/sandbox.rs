@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, convert::Infallible, env, fs, path::PathBuf, ti
 
 use bytes::Bytes;
 use cauce_record::Record;
-use cauce_runtime::{CompileError, Deployment, Fault, Input, Module, RunError, Runtime, Sandbox, StateView};
+use cauce_runtime::{CompileError, Deployment, Fault, Input, Module, Run, RunError, Runtime, Sandbox, StateView};
 
 const MIB: usize = 1 << 20;
 
@@ -27,7 +27,7 @@ impl Task {
     fn run(&mut self, sandbox: &mut Sandbox, inputs: &[Input]) -> Option<(usize, Fault)> {
         let mut done = 0;
         while done < inputs.len() {
-            let effects = sandbox.run(0, &inputs[done..], self).unwrap();
+            let effects = sandbox.run(first_attempt(&inputs[done..]), self).unwrap();
             assert!(effects.done > 0 || effects.fault.is_some());
             done += effects.done;
             self.states.extend(effects.states);
@@ -58,6 +58,10 @@ fn deployment(settings: &[(&str, &str)]) -> Deployment {
 
 fn inputs<V: Into<Bytes>>(values: impl IntoIterator<Item = V>) -> Vec<Input> {
     (0..).zip(values.into_iter().map(|value| Record::new(value).with_key("k").with_timestamp(7))).collect()
+}
+
+fn first_attempt(inputs: &[Input]) -> Run<'_> {
+    Run { partition: 0, inputs, attempt: 1 }
 }
 
 #[test]
@@ -119,10 +123,10 @@ fn a_crowded_broker_delays_a_record_and_does_not_fail_it() {
     let module = example(&Runtime::new(2 * MIB), "misbehave");
     let [mut first, mut second] = [(); 2].map(|()| Sandbox::new(module.clone(), deployment(&[])));
     let (task, inputs) = (Task::default(), inputs(["a"]));
-    assert_eq!(first.run(0, &inputs, &task).unwrap().done, 1);
-    assert_eq!(second.run(0, &inputs, &task).unwrap_err(), RunError::Crowded);
-    assert_eq!(first.run(0, &inputs, &task).unwrap().done, 1, "it makes way after this");
-    assert_eq!(second.run(0, &inputs, &task).unwrap().done, 1);
+    assert_eq!(first.run(first_attempt(&inputs), &task).unwrap().done, 1);
+    assert_eq!(second.run(first_attempt(&inputs), &task).unwrap_err(), RunError::Crowded);
+    assert_eq!(first.run(first_attempt(&inputs), &task).unwrap().done, 1, "it makes way after this");
+    assert_eq!(second.run(first_attempt(&inputs), &task).unwrap().done, 1);
 }
 
 #[test]

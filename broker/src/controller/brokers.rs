@@ -53,7 +53,7 @@ pub(super) fn remove(edit: &mut Edit, id: BrokerId) -> Result<CommandResult> {
     let open = check_open(edit, id)?;
     let needs_it = |role: &&Role| {
         let brokers = placement::brokers(role.placement());
-        !matches!(role, Role::Metadata(_)) && brokers.contains(&id) && brokers.len() > open
+        !matches!(role, Role::Metadata(_) | Role::Coordinator(..)) && brokers.contains(&id) && brokers.len() > open
     };
     if let Some(role) = edit.catalog.roles().find(needs_it) {
         return Err(Error::invalid(format_args!(

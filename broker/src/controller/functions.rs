@@ -5,19 +5,20 @@ use std::collections::BTreeSet;
 use bytes::Bytes;
 use cauce_proto::{
     Error, Reason, Result,
-    internal::{CommandResult, FunctionRecord, Input, Inspection, ModuleRef, Output, Placement},
-    v1::{DeployFunctionRequest, Edge},
+    internal::{CommandResult, FunctionRecord, Halt, ModuleRef, Output, Placement},
+    v1::{DeployFunctionRequest, Hold},
 };
 use cauce_record::limits::MODULE_BYTES_MAX;
 use cauce_runtime::Fault;
 
-use super::{Edit, bounded, check_name, moves};
+use super::{Edit, bounded, check_name, groups, moves, topics};
 use crate::{
     broker::{Broker, blocking},
     catalog::{self, Catalog},
     guest::Guest,
     modules::{self, Module},
     placement,
+    retry::Retries,
 };
 
 const CHUNK_BYTES: usize = 1 << 20;
@@ -26,6 +27,9 @@ const MEMORY_BYTES_DEFAULT: u64 = 64 << 20;
 const MEMORY_BYTES_MIN: u64 = 2 << 20;
 const RECORD_MS_DEFAULT: u32 = 1000;
 const RECORD_MS_MAX: u32 = 60_000;
+const HELD_DEFAULT: u32 = 10_000;
+const HELD_MAX: u32 = 100_000;
+const DEAD_LETTER_RUN_DEFAULT: u32 = 100;
 const PAUSED_BY_REQUEST: &str = "it was paused by request";
 
 /// A module that has compiled.
@@ -86,11 +90,12 @@ pub(super) async fn deploy(
     }
     let mut function = match catalog.function(&request.name) {
         Ok(deployed) => upgrade(&catalog, deployed, &request)?,
-        Err(_) => create(broker, edit, &request).await?,
+        Err(error) if error.reason() == Reason::NotFound => create(broker, edit, &request).await?,
+        Err(taken) => return Err(taken),
     };
     function.version += 1;
     if let [name] = &request.outputs[..] {
-        function.outputs = vec![Output { topic: catalog.topic(name)?.id, name: name.clone() }];
+        function.outputs = vec![Output { topic: topics::check_writable(catalog.topic(name)?)?.id, name: name.clone() }];
     }
     check_topics(&catalog, &function)?;
     check_cycles(&catalog, &function)?;
@@ -111,6 +116,13 @@ pub(super) async fn deploy(
         bounded("the memory limit", request.memory_bytes_max, function.memory_bytes_max, MEMORY_BYTES_MIN, memory_max)?;
     function.record_ms_max =
         bounded("the time limit in ms", request.record_ms_max, function.record_ms_max, 1, RECORD_MS_MAX)?;
+    function.retries = Some(Retries::of(function.retries).change(request.retries)?.into());
+    function.hold = match Hold::try_from(request.hold).map_err(Error::invalid)? {
+        Hold::Unspecified => function.hold,
+        hold => hold.into(),
+    };
+    function.held_max = bounded("the number of records held back", request.held_max, function.held_max, 1, HELD_MAX)?;
+    function.dead_letter_run_max = request.dead_letter_run_max.unwrap_or(function.dead_letter_run_max);
 
     let module = match (&upload, &function.module) {
         (Some(upload), _) => upload.module.clone(),
@@ -131,6 +143,13 @@ pub(super) fn pause(edit: &mut Edit, name: &str) -> Result<CommandResult> {
     Ok(changed(revise(edit, FunctionRecord { paused: Some(PAUSED_BY_REQUEST.to_owned()), ..function })))
 }
 
+pub(super) fn halt(edit: &mut Edit, Halt { function, revision, why }: Halt) -> CommandResult {
+    if let Some(function) = edit.catalog.functions.get(&function).filter(|function| function.revision == revision) {
+        revise(edit, FunctionRecord { paused: Some(why), ..FunctionRecord::clone(function) });
+    }
+    CommandResult::default()
+}
+
 pub(super) fn resume(edit: &mut Edit, name: &str) -> Result<CommandResult> {
     let function = FunctionRecord::clone(edit.catalog.function(name)?);
     check_topics(&edit.catalog, &function)?;
@@ -138,10 +157,10 @@ pub(super) fn resume(edit: &mut Edit, name: &str) -> Result<CommandResult> {
 }
 
 pub(super) fn delete(edit: &mut Edit, name: &str) -> Result<CommandResult> {
-    let id = edit.catalog.function(name)?.id;
+    let &FunctionRecord { id, dead_letter_topic, .. } = &**edit.catalog.function(name)?;
     edit.changes.extend([catalog::delete_function(id)]);
     delete_unused_modules(edit, id, None);
-    Ok(CommandResult::default())
+    Ok(topics::remove(edit, dead_letter_topic))
 }
 
 /// Stores a function under a new revision, which its tasks will act on.
@@ -163,7 +182,7 @@ pub(super) fn tasks_for(edit: &mut Edit, partitions: &[Placement]) -> Vec<Placem
     partitions.iter().map(task).collect()
 }
 
-fn changed(function: FunctionRecord) -> CommandResult {
+pub(super) fn changed(function: FunctionRecord) -> CommandResult {
     CommandResult { functions: vec![function], ..CommandResult::default() }
 }
 
@@ -173,17 +192,18 @@ async fn create(broker: &Broker, edit: &mut Edit<'_>, request: &DeployFunctionRe
         .first()
         .ok_or_else(|| Error::invalid("a new function needs a topic to read: give it an input"))?;
     let topic = edit.catalog.topic(name)?.clone();
-    edit.check_room(topic.partitions.len())?;
-    // What had expired before the function existed is not something that it missed.
-    let edge = |partition: &Inspection| if request.from() == Edge::Latest { partition.end } else { partition.start };
-    let offsets_start = broker.inspect(&topic.partitions).await?.iter().map(edge).collect();
+    edit.check_room(topic.partitions.len() + 1)?;
     Ok(FunctionRecord {
         id: edit.new_id(),
         name: request.name.clone(),
-        inputs: vec![Input { topic: topic.id, name: name.clone(), offsets_start }],
+        inputs: vec![groups::input(broker, &topic, request.from()).await?],
         memory_bytes_max: MEMORY_BYTES_DEFAULT.min(broker.platform.tuning.budget.guests as u64 / 2),
         record_ms_max: RECORD_MS_DEFAULT,
         tasks: tasks_for(edit, &topic.partitions),
+        dead_letter_topic: topics::create_for_dead_letters(edit, &request.name, &topic),
+        hold: Hold::Partition.into(),
+        held_max: HELD_DEFAULT,
+        dead_letter_run_max: DEAD_LETTER_RUN_DEFAULT,
         ..FunctionRecord::default()
     })
 }
@@ -212,7 +232,10 @@ fn check_topics(catalog: &Catalog, function: &FunctionRecord) -> Result<()> {
 
 fn check_cycles(catalog: &Catalog, function: &FunctionRecord) -> Result<()> {
     let mut reached = BTreeSet::new();
-    let mut frontier: Vec<_> = function.outputs.iter().map(|output| output.topic).collect();
+    let written = |function: &FunctionRecord| {
+        Vec::from_iter(function.outputs.iter().map(|output| output.topic).chain([function.dead_letter_topic]))
+    };
+    let mut frontier = written(function);
     while let Some(topic) = frontier.pop() {
         if let Some(input) = function.inputs.iter().find(|input| input.topic == topic) {
             return Err(Error::invalid(format_args!(
@@ -221,9 +244,7 @@ fn check_cycles(catalog: &Catalog, function: &FunctionRecord) -> Result<()> {
             )));
         }
         let readers = catalog.functions.values().filter(|other| other.inputs.iter().any(|input| input.topic == topic));
-        frontier.extend(
-            readers.flat_map(|reader| &reader.outputs).map(|output| output.topic).filter(|&next| reached.insert(next)),
-        );
+        frontier.extend(readers.flat_map(|reader| written(reader)).filter(|&next| reached.insert(next)));
     }
     Ok(())
 }

@@ -3,7 +3,9 @@
 mod balance;
 mod brokers;
 mod functions;
+mod groups;
 mod moves;
+mod quotas;
 mod topics;
 
 use std::{collections::BTreeMap, sync::Arc};
@@ -16,6 +18,9 @@ use cauce_replication::GroupId;
 use rustix::process::{Resource, getrlimit};
 use tokio::sync::MutexGuard;
 
+pub use groups::check_kind;
+pub use topics::check_writable;
+
 use crate::{
     broker::Broker,
     catalog::{self, Catalog, METADATA_GROUP},
@@ -23,7 +28,7 @@ use crate::{
 };
 
 const NAME_BYTES_MAX: usize = 249;
-/// Partitions and tasks together.
+/// Partitions, tasks and coordinators together.
 const GROUPS_MAX: usize = 8192;
 const FILES_PER_GROUP: usize = 2;
 /// Kept for connections, reads and RocksDB.
@@ -50,6 +55,13 @@ pub async fn execute(broker: &Broker, command: Command) -> Result<CommandResult>
         Kind::PauseFunction(request) => functions::pause(&mut edit, &request.name),
         Kind::ResumeFunction(request) => functions::resume(&mut edit, &request.name),
         Kind::DeleteFunction(request) => functions::delete(&mut edit, &request.name),
+        Kind::Halt(halt) => Ok(functions::halt(&mut edit, halt)),
+        Kind::CreateGroup(request) => groups::create(broker, &mut edit, request).await,
+        Kind::ProvideGroup(request) => groups::provide(broker, &mut edit, request).await,
+        Kind::AlterGroup(request) => groups::alter(&mut edit, request),
+        Kind::Rewind(rewind) => groups::rewind(&mut edit, rewind),
+        Kind::DeleteGroup(request) => groups::delete(&mut edit, &request.name),
+        Kind::SetQuota(request) => quotas::set(&mut edit, request.quota.unwrap_or_default()),
         Kind::AddBroker(request) => brokers::add(&mut edit, request),
         Kind::DrainBroker(request) => brokers::drain(&mut edit, request),
         Kind::RemoveBroker(request) => brokers::remove(&mut edit, request.id),
@@ -124,7 +136,7 @@ fn check_name(what: &str, name: &str) -> Result<()> {
 }
 
 /// A number that the request may leave out.
-fn bounded<T: PartialOrd + std::fmt::Display + Copy>(
+pub fn bounded<T: PartialOrd + std::fmt::Display + Copy>(
     what: &str,
     value: Option<T>,
     default: T,

@@ -11,8 +11,12 @@ use cauce_replication::{BrokerId, GroupId};
 use super::{
     Edit,
     balance::{self, Shape},
+    topics,
 };
 use crate::{catalog, placement};
+
+/// As many as the best replicated topic is likely to have.
+const COORDINATOR_REPLICAS_MAX: usize = 5;
 
 /// Brings every placement into line with the brokers' records. Unless `even`, no replica changes its broker.
 pub(super) fn replan(edit: &mut Edit, even: bool) {
@@ -23,11 +27,15 @@ pub(super) fn replan(edit: &mut Edit, even: bool) {
         catalog.functions.values().partition(|function| catalog.topics.contains_key(&function.inputs[0].topic));
     let topics = catalog.topics.values().map(|topic| shape(&topic.partitions));
     let mut shapes: Vec<_> = topics.chain(orphans.iter().map(|function| shape(&function.tasks))).collect();
+    shapes.push(topics::resize(edit, &edit.cluster.coordinators, coordinator_replicas(edit)));
     if even {
         let open: Vec<_> =
             edit.cluster.brokers.iter().filter(|broker| placement::is_open(broker)).map(|broker| broker.id).collect();
         balance::rebalance(&mut shapes, &open);
     }
+    let mut coordinators = edit.cluster.coordinators.clone();
+    redirect(edit, &mut coordinators, &shapes.pop().expect("it was pushed last"));
+    edit.cluster.coordinators = coordinators;
 
     let ids = catalog.topics.keys().copied().chain(orphans.iter().map(|function| function.inputs[0].topic));
     let shapes: Vec<_> = ids.zip(shapes).collect();
@@ -46,6 +54,10 @@ pub(super) fn replan(edit: &mut Edit, even: bool) {
         }
     }
     redirect_metadata(edit, |_| true);
+}
+
+pub(super) fn coordinator_replicas(edit: &Edit) -> usize {
+    topics::hosts(edit).len().min(COORDINATOR_REPLICAS_MAX)
 }
 
 /// Returns whether that is a change.
@@ -71,6 +83,7 @@ pub(super) fn settle(edit: &mut Edit, arrived: &BTreeMap<GroupId, u32>) {
     for mut function in edit.catalog.functions.values().map(|function| FunctionRecord::clone(function)) {
         edit.changes.extend(settle(&mut function.tasks).then(|| catalog::put_function(&function)));
     }
+    settle(&mut edit.cluster.coordinators);
     settle(edit.cluster.metadata.as_mut_slice());
 }
 
@@ -81,7 +94,9 @@ pub(super) fn dismiss(edit: &mut Edit) -> Result<()> {
         return Ok(());
     }
     let mut catalog = catalog::Catalog::clone(&edit.catalog);
-    catalog.apply(edit.changes.clone()).map_err(Error::internal)?;
+    catalog
+        .apply(edit.changes.clone().into_iter().chain([catalog::put_cluster(&edit.cluster)]))
+        .map_err(Error::internal)?;
     let keeps = |broker: &BrokerRecord, placement: &Placement| {
         placement::all(placement).any(|replica| replica.broker == broker.id)
     };

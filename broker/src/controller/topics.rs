@@ -9,7 +9,7 @@ use cauce_proto::{
 };
 use cauce_replication::BrokerId;
 
-use super::{Edit, balance, bounded, check_name, functions, moves};
+use super::{Edit, NAME_BYTES_MAX, balance, bounded, check_name, functions, groups, moves};
 use crate::{broker::Broker, catalog, placement};
 
 const HOUR_MS: i64 = 60 * 60 * 1000;
@@ -19,13 +19,15 @@ const REPLICAS_DEFAULT: u32 = 3;
 /// As in Kafka.
 const SEGMENT_BYTES_MIN: u64 = 14;
 const SEGMENT_BYTES_MAX: u64 = 1 << 40;
+/// Begins the name of each topic that only brokers write.
+const OWN_PREFIX: &str = "__";
 
 pub(super) fn create(
     edit: &mut Edit,
     CreateTopicRequest { name, settings }: CreateTopicRequest,
 ) -> Result<CommandResult> {
     check_name("topic", &name)?;
-    if name.starts_with("__") {
+    if name.starts_with(OWN_PREFIX) {
         return Err(Error::invalid(
             "names that begin with two underscores are kept for Cauce's own topics: choose another",
         ));
@@ -37,19 +39,7 @@ pub(super) fn create(
         ));
     }
     let settings = settings.unwrap_or_default();
-    let mut topic = TopicRecord {
-        id: edit.new_id(),
-        name,
-        partitions: Vec::new(),
-        retention_ms: if settings.compact() { -1 } else { 7 * 24 * HOUR_MS },
-        retention_bytes: -1,
-        segment_bytes: 1 << 30,
-        compact: false,
-        compaction_lag_ms: 10_000,
-        tombstone_retention_ms: 24 * HOUR_MS,
-        future_ms_max: HOUR_MS,
-        drop_when_full: false,
-    };
+    let mut topic = with_defaults(edit.new_id(), name, settings.compact());
     configure(&mut topic, &settings)?;
     let partitions = bounded("the number of partitions", settings.partitions, PARTITIONS_DEFAULT, 1, PARTITIONS_MAX)?;
     let replicas = replica_count(edit, settings.replicas.unwrap_or(REPLICAS_DEFAULT.min(hosts(edit).len() as u32)))?;
@@ -64,6 +54,11 @@ pub(super) async fn alter(broker: &Broker, edit: &mut Edit<'_>, request: AlterTo
     let before = catalog.topic(&request.name)?;
     let mut topic = TopicRecord::clone(before);
     configure(&mut topic, &settings)?;
+    if catalog.owner_of(topic.id).is_some() && (topic.compact || settings.partitions.is_some_and(|count| count != 1)) {
+        return Err(Error::invalid(
+            "a dead-letter topic keeps every record, in one partition: change only its retention or replicas",
+        ));
+    }
     let users: Vec<_> = users_of(&catalog, topic.id).collect();
     let reads = |function: &FunctionRecord| function.inputs[0].topic == before.id;
 
@@ -93,6 +88,7 @@ pub(super) async fn alter(broker: &Broker, edit: &mut Edit<'_>, request: AlterTo
         }
         edit.check_room(added * (1 + users.iter().filter(|function| reads(function)).count()))?;
         topic.partitions.extend(found(edit, added, replica_count(edit, replicas as u32)?));
+        groups::follow_topic(edit, topic.id, Some(topic.partitions.len()));
     }
 
     let mut revised = Vec::new();
@@ -108,20 +104,70 @@ pub(super) async fn alter(broker: &Broker, edit: &mut Edit<'_>, request: AlterTo
         }
     }
     edit.changes.extend([catalog::put_topic(&topic)]);
-    Ok(CommandResult { topic: Some(topic), functions: revised, broker: None })
+    Ok(CommandResult { topic: Some(topic), functions: revised, ..CommandResult::default() })
 }
 
 pub(super) fn delete(edit: &mut Edit, name: &str) -> Result<CommandResult> {
+    let id = edit.catalog.topic(name)?.id;
+    if let Some(owner) = edit.catalog.owner_of(id) {
+        let (owner, remedy) = (owner.name(), "shorten its retention instead");
+        return Err(Error::invalid(format_args!(
+            "topic {name} gets the dead letters of {owner}, and goes only with it: {remedy}"
+        )));
+    }
+    Ok(remove(edit, id))
+}
+
+/// Pauses the functions that use it, and has other groups forget it.
+pub(super) fn remove(edit: &mut Edit, id: u64) -> CommandResult {
     let catalog = edit.catalog.clone();
-    let id = catalog.topic(name)?.id;
+    let Some(TopicRecord { name, .. }) = catalog.topics.get(&id).map(|topic| &**topic) else {
+        return CommandResult::default();
+    };
     edit.changes.extend([catalog::delete_topic(id)]);
+    groups::follow_topic(edit, id, None);
     let pause = |function: &FunctionRecord| {
         functions::revise(
             edit,
             FunctionRecord { paused: Some(format!("its topic {name} was deleted")), ..function.clone() },
         )
     };
-    Ok(CommandResult { functions: users_of(&catalog, id).map(pause).collect(), ..CommandResult::default() })
+    CommandResult { functions: users_of(&catalog, id).map(pause).collect(), ..CommandResult::default() }
+}
+
+/// One partition that never expires, as well replicated as the group's input. Returns its id.
+pub(super) fn create_for_dead_letters(edit: &mut Edit, group: &str, input: &TopicRecord) -> u64 {
+    let (id, mut name) = (edit.new_id(), format!("{OWN_PREFIX}dlq.{group}"));
+    if name.len() > NAME_BYTES_MAX {
+        name = format!("{OWN_PREFIX}dlq-{id}.{group:.200}");
+    }
+    let partitions = found(edit, 1, input.partitions[0].replicas.len().min(hosts(edit).len()));
+    edit.changes.extend([catalog::put_topic(&TopicRecord { partitions, ..with_defaults(id, name, true) })]);
+    id
+}
+
+pub fn check_writable(topic: &TopicRecord) -> Result<&TopicRecord> {
+    match topic.name.starts_with(OWN_PREFIX) {
+        true => Err(Error::invalid(format_args!("only the brokers write to topic {}: choose another", topic.name))),
+        false => Ok(topic),
+    }
+}
+
+fn with_defaults(id: u64, name: String, never_expires: bool) -> TopicRecord {
+    TopicRecord {
+        id,
+        name,
+        partitions: Vec::new(),
+        retention_ms: if never_expires { -1 } else { 7 * 24 * HOUR_MS },
+        retention_bytes: -1,
+        segment_bytes: 1 << 30,
+        compact: false,
+        compaction_lag_ms: 10_000,
+        tombstone_retention_ms: 24 * HOUR_MS,
+        future_ms_max: HOUR_MS,
+        drop_when_full: false,
+        id_window_ms: 24 * HOUR_MS,
+    }
 }
 
 /// Takes over the settings that are given, but for the numbers of partitions and replicas.
@@ -131,6 +177,7 @@ fn configure(topic: &mut TopicRecord, settings: &TopicSettings) -> Result<()> {
         ("the retention in ms", &mut topic.retention_ms, settings.retention_ms, 1, "for ever"),
         ("the retention in bytes", &mut topic.retention_bytes, settings.retention_bytes, 1, "no limit"),
         ("the time that timestamps may be ahead", &mut topic.future_ms_max, settings.future_ms_max, 0, "any"),
+        ("the time that ids are remembered", &mut topic.id_window_ms, settings.id_window_ms, 1, ""),
         ("the compaction lag in ms", &mut topic.compaction_lag_ms, settings.compaction_lag_ms, 0, ""),
         ("the tombstone retention in ms", &mut topic.tombstone_retention_ms, settings.tombstone_retention_ms, 0, ""),
     ] {
@@ -164,7 +211,7 @@ async fn check_stateless(broker: &Broker, function: &FunctionRecord, topic: &str
 }
 
 /// The brokers that may be given new replicas, those that are draining last.
-fn hosts<'a>(edit: &'a Edit) -> Vec<&'a BrokerRecord> {
+pub(super) fn hosts<'a>(edit: &'a Edit) -> Vec<&'a BrokerRecord> {
     let mut hosts: Vec<_> =
         edit.cluster.brokers.iter().filter(|broker| broker.incarnation != 0 && !broker.removing).collect();
     hosts.sort_by_key(|broker| broker.draining);
@@ -177,7 +224,7 @@ fn replica_count(edit: &Edit, wanted: u32) -> Result<usize> {
 }
 
 /// New partitions, led first by the broker that leads the fewest.
-fn found(edit: &mut Edit, partitions: usize, replicas: usize) -> Vec<Placement> {
+pub(super) fn found(edit: &mut Edit, partitions: usize, replicas: usize) -> Vec<Placement> {
     let groups: Vec<_> = (0..partitions).map(|_| edit.new_id()).collect();
     let hosts = hosts(edit);
     let (open, draining) = hosts.split_at(hosts.partition_point(|broker| !broker.draining));
@@ -195,12 +242,14 @@ fn found(edit: &mut Edit, partitions: usize, replicas: usize) -> Vec<Placement> 
         .collect()
 }
 
-/// Drops each partition's last replicas, or adds some on the brokers that have the fewest.
-fn resize(edit: &Edit, partitions: &[Placement], replicas: usize) -> balance::Shape {
+/// Drops each partition's last replicas, or adds some on the brokers that have the fewest. None is left on a broker that is
+/// being removed.
+pub(super) fn resize(edit: &Edit, partitions: &[Placement], replicas: usize) -> balance::Shape {
     let (mut loads, hosts) = (BTreeMap::<BrokerId, usize>::new(), hosts(edit));
     let mut shape: balance::Shape = partitions.iter().map(placement::brokers).collect();
     shape.iter().flatten().for_each(|&broker| *loads.entry(broker).or_default() += 1);
     for brokers in &mut shape {
+        brokers.retain(|&broker| hosts.iter().any(|host| host.id == broker));
         brokers.truncate(replicas);
         while brokers.len() < replicas {
             let free = hosts.iter().filter(|host| !brokers.contains(&host.id));

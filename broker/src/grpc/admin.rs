@@ -1,42 +1,77 @@
 use cauce_proto::v1::{
-    cluster_server::Cluster, functions_server::Functions, groups_server::Groups, topics_server::Topics, *,
+    cluster_server::Cluster, consumers_server::Consumers, dead_letters_server::DeadLetters,
+    functions_server::Functions, groups_server::Groups, quotas_server::Quotas, topics_server::Topics, *,
 };
 use tonic::Request;
 
-use super::{Answer, Service, answer};
+use super::{Answer, Service, answer, open};
 
-/// Implements a service whose every method is the broker's operation of the same name.
+/// Implements a service whose every method is the broker's operation of the same name. Those that are `repeatable` are the
+/// ones whose answers may be large.
 macro_rules! translate {
-    ($service:ident { $($method:ident($request:ty) -> $response:ty;)* }) => {
+    ($service:ident { $($method:ident($request:ty) -> $response:ty $(, $repeatable:ident)?;)* }) => {
         #[tonic::async_trait]
         impl $service for Service {
             $(async fn $method(&self, request: Request<$request>) -> Answer<$response> {
-                answer(self.0.$method(request.into_inner()).await)
+                translate!(self, $method, request $(, $repeatable)?)
             })*
         }
     };
+    ($self:ident, $method:ident, $request:ident) => {
+        answer($self.broker.$method($request.into_inner()).await)
+    };
+    ($self:ident, $method:ident, $request:ident, repeatable) => {{
+        let (caller, request) = open($request);
+        $self.replies.repeatable(&caller, |_| $self.broker.$method(Clone::clone(&request))).await
+    }};
 }
 
 translate!(Topics {
     create_topic(CreateTopicRequest) -> CreateTopicResponse;
-    list_topics(ListTopicsRequest) -> ListTopicsResponse;
-    describe_topic(DescribeTopicRequest) -> DescribeTopicResponse;
+    list_topics(ListTopicsRequest) -> ListTopicsResponse, repeatable;
+    describe_topic(DescribeTopicRequest) -> DescribeTopicResponse, repeatable;
+    find_hot_keys(FindHotKeysRequest) -> FindHotKeysResponse, repeatable;
     alter_topic(AlterTopicRequest) -> AlterTopicResponse;
     delete_topic(DeleteTopicRequest) -> DeleteTopicResponse;
 });
 
 translate!(Functions {
     deploy_function(DeployFunctionRequest) -> DeployFunctionResponse;
-    list_functions(ListFunctionsRequest) -> ListFunctionsResponse;
-    describe_function(DescribeFunctionRequest) -> DescribeFunctionResponse;
+    list_functions(ListFunctionsRequest) -> ListFunctionsResponse, repeatable;
+    describe_function(DescribeFunctionRequest) -> DescribeFunctionResponse, repeatable;
     pause_function(PauseFunctionRequest) -> PauseFunctionResponse;
     resume_function(ResumeFunctionRequest) -> ResumeFunctionResponse;
     delete_function(DeleteFunctionRequest) -> DeleteFunctionResponse;
 });
 
 translate!(Groups {
-    describe_group(DescribeGroupRequest) -> DescribeGroupResponse;
+    describe_group(DescribeGroupRequest) -> DescribeGroupResponse, repeatable;
     wait_for_group(WaitForGroupRequest) -> WaitForGroupResponse;
+    create_group(CreateGroupRequest) -> CreateGroupResponse;
+    alter_group(AlterGroupRequest) -> AlterGroupResponse;
+    list_groups(ListGroupsRequest) -> ListGroupsResponse, repeatable;
+    reset_group(ResetGroupRequest) -> ResetGroupResponse;
+    delete_group(DeleteGroupRequest) -> DeleteGroupResponse;
+});
+
+translate!(Consumers {
+    join_group(JoinGroupRequest) -> JoinGroupResponse;
+    heartbeat(HeartbeatRequest) -> HeartbeatResponse, repeatable;
+    commit_offsets(CommitOffsetsRequest) -> CommitOffsetsResponse;
+    reject_record(RejectRecordRequest) -> RejectRecordResponse;
+    leave_group(LeaveGroupRequest) -> LeaveGroupResponse;
+});
+
+translate!(DeadLetters {
+    list_dead_letters(ListDeadLettersRequest) -> ListDeadLettersResponse, repeatable;
+    summarize_dead_letters(SummarizeDeadLettersRequest) -> SummarizeDeadLettersResponse, repeatable;
+    replay_dead_letters(ReplayDeadLettersRequest) -> ReplayDeadLettersResponse;
+    discard_dead_letters(DiscardDeadLettersRequest) -> DiscardDeadLettersResponse;
+});
+
+translate!(Quotas {
+    set_quota(SetQuotaRequest) -> SetQuotaResponse;
+    list_quotas(ListQuotasRequest) -> ListQuotasResponse, repeatable;
 });
 
 translate!(Cluster {

@@ -1,11 +1,13 @@
-use cauce_proto::v1::{FetchRequest, FetchResponse, ProduceRequest, ProduceResponse, log_server::Log};
-use cauce_record::limits::BATCHES_REMEMBERED;
+use std::sync::Arc;
+
+use cauce_proto::v1::{log_server::Log, queues_server::Queues, *};
+use cauce_record::limits::{BATCHES_REMEMBERED, RECORD_BYTES_MAX};
 use futures_util::{StreamExt, stream::BoxStream};
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Request, Response, Status, Streaming};
 
-use super::{Answer, Service, answer};
+use super::{Answer, Service, admission::Arrivals, answer, open};
 
 /// How many requests of one stream may wait behind the one being answered. Any more could not be sent again safely.
 const PIPELINE_MAX: usize = BATCHES_REMEMBERED - 1;
@@ -15,16 +17,19 @@ impl Log for Service {
     type ProduceStreamStream = BoxStream<'static, Result<ProduceResponse, Status>>;
 
     async fn produce(&self, request: Request<ProduceRequest>) -> Answer<ProduceResponse> {
-        answer(self.0.produce(request.into_inner()).await)
+        let (caller, request) = open(request);
+        answer(self.broker.produce(&caller.name, request).await)
     }
 
     async fn produce_stream(&self, requests: Request<Streaming<ProduceRequest>>) -> Answer<Self::ProduceStreamStream> {
-        let (broker, mut requests) = (self.0.clone(), requests.into_inner());
-        let (started, queue) = mpsc::channel(PIPELINE_MAX);
+        let arrivals = requests.extensions().get::<Arc<Arrivals>>().cloned().unwrap_or_default();
+        let (broker, (caller, requests)) = (self.broker.clone(), open(requests));
+        let ((started, queue), mut requests) = (mpsc::channel(PIPELINE_MAX), requests.enumerate());
         // In a task of its own: a client that stops reading must not freeze a request that holds room, or waits for it.
         tokio::spawn(async move {
-            while let (Ok(slot), Some(request)) = (started.reserve().await, requests.next().await) {
-                let produce = async { Ok::<_, Status>(broker.start_produce(request?).await?) }.await;
+            while let (Ok(slot), Some((number, request))) = (started.reserve().await, requests.next().await) {
+                let produce = async { Ok::<_, Status>(broker.start_produce(&caller.name, request?).await?) }.await;
+                arrivals.release(number as u64 + 1);
                 let failed = produce.as_ref().map_or(true, |produce| produce.failed);
                 slot.send(produce);
                 if failed {
@@ -36,6 +41,23 @@ impl Log for Service {
     }
 
     async fn fetch(&self, request: Request<FetchRequest>) -> Answer<FetchResponse> {
-        answer(self.0.fetch(request.into_inner()).await)
+        let (caller, request) = open(request);
+        let fetch = |again: Option<usize>| {
+            let (bytes_max, wait_ms) = again.map_or((request.bytes_max, request.wait_ms), |bytes| (bytes as u32, 0));
+            self.broker.fetch(&caller.name, FetchRequest { bytes_max, wait_ms, ..request.clone() })
+        };
+        self.replies.repeatable(&caller, fetch).await
+    }
+}
+
+#[tonic::async_trait]
+impl Queues for Service {
+    async fn receive(&self, request: Request<ReceiveRequest>) -> Answer<ReceiveResponse> {
+        let (caller, request) = open(request);
+        self.replies.once(&caller, RECORD_BYTES_MAX, self.broker.receive(&caller.name, request)).await
+    }
+
+    async fn settle(&self, request: Request<SettleRequest>) -> Answer<SettleResponse> {
+        answer(self.broker.settle(request.into_inner()).await)
     }
 }

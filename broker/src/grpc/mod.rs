@@ -1,26 +1,43 @@
 //! The gRPC listener for clients. It only translates: each operation lives once, in `ops`.
 
 mod admin;
+mod admission;
+mod connection;
 mod log;
+mod replies;
 
 use std::{sync::Arc, time::Duration};
 
 use cauce_proto::v1::{
     cluster_server::{self, ClusterServer},
+    consumers_server::{self, ConsumersServer},
+    dead_letters_server::{self, DeadLettersServer},
     functions_server::{self, FunctionsServer},
     groups_server::{self, GroupsServer},
     log_server::{self, LogServer},
+    queues_server::{self, QueuesServer},
+    quotas_server::{self, QuotasServer},
     topics_server::{self, TopicsServer},
 };
 use cauce_record::limits::{MESSAGE_BYTES_MAX, MODULE_MESSAGE_BYTES_MAX};
-use tonic::{Response, Status, service::Routes, transport::Server};
+use futures_util::{StreamExt, future};
+use tokio::sync::Semaphore;
+use tonic::{Request, Response, Status, service::Routes, transport::Server};
 use tonic_health::{ServingStatus, server::HealthReporter};
 use tonic_reflection::server::Builder as Reflection;
 
-use crate::broker::Broker;
+use admission::Admission;
+use connection::{Caller, Connection};
+use replies::Replies;
 
-/// What a stream may have in flight. HTTP/2's default would hold a connection to a fraction of the disk's rate.
+use crate::{broker::Broker, tls::Listener};
+
+/// What a peer's stream may have in flight. HTTP/2's default would hold a connection to a fraction of the disk's rate.
 pub const WINDOW_BYTES: u32 = MESSAGE_BYTES_MAX as u32;
+/// The same for a client's. Clients are many, and this is memory that each can fill while the broker is behind.
+const CLIENT_WINDOW_BYTES: u32 = 1 << 20;
+/// A message up to this size is covered by the limit on calls, so that heartbeats and commits pass whatever the load.
+const SMALL_BYTES: usize = 4 << 10;
 /// Enough for a producer and a consumer of the largest topic on one connection.
 const STREAMS_MAX: u32 = 10_000;
 const KEEPALIVE: Duration = Duration::from_secs(20);
@@ -31,7 +48,18 @@ pub fn answer<T>(result: cauce_proto::Result<T>) -> Answer<T> {
     Ok(Response::new(result?))
 }
 
-struct Service(Arc<Broker>);
+struct Service {
+    broker: Arc<Broker>,
+    replies: Arc<Replies>,
+}
+
+fn caller(extensions: &http::Extensions) -> Arc<Caller> {
+    extensions.get().cloned().expect("each request comes over a connection")
+}
+
+fn open<T>(request: Request<T>) -> (Arc<Caller>, T) {
+    (caller(request.extensions()), request.into_inner())
+}
 
 /// The HTTP/2 settings of both listeners.
 pub fn server() -> Server {
@@ -43,8 +71,32 @@ pub fn server() -> Server {
         .http2_keepalive_interval(Some(KEEPALIVE))
 }
 
-pub fn routes(broker: Arc<Broker>, health: &HealthReporter) -> anyhow::Result<Routes> {
-    let service = Arc::new(Service(broker));
+/// Returns what serves clients until `closing` resolves.
+pub fn serve(
+    broker: Arc<Broker>,
+    listener: Listener,
+    health: HealthReporter,
+    closing: impl Future<Output = ()> + 'static,
+) -> anyhow::Result<impl Future<Output = Result<(), tonic::transport::Error>> + 'static> {
+    let budget = broker.platform.tuning.budget;
+    let slots = Arc::new(Semaphore::new(budget.connections));
+    let connections = listener.connections().filter_map(move |stream| {
+        let slot =
+            slots.clone().try_acquire_owned().inspect_err(|_| tracing::warn!("refused a connection, having too many"));
+        future::ready(slot.ok().map(|slot| stream.map(|stream| Connection::new(stream, &budget, slot))))
+    });
+    let server = server()
+        .initial_stream_window_size(CLIENT_WINDOW_BYTES)
+        .initial_connection_window_size(2 * CLIENT_WINDOW_BYTES);
+    Ok(server.serve_with_incoming_shutdown(
+        Admission::new(routes(broker, &health)?.prepare(), &budget),
+        connections,
+        closing,
+    ))
+}
+
+fn routes(broker: Arc<Broker>, health: &HealthReporter) -> anyhow::Result<Routes> {
+    let service = Arc::new(Service { replies: Replies::new(broker.platform.tuning.budget.replies), broker });
     let reflection = || {
         let descriptors = cauce_proto::DESCRIPTORS.into_iter().chain([tonic_health::pb::FILE_DESCRIPTOR_SET]);
         descriptors.fold(Reflection::configure(), Reflection::register_encoded_file_descriptor_set)
@@ -54,6 +106,10 @@ pub fn routes(broker: Arc<Broker>, health: &HealthReporter) -> anyhow::Result<Ro
         .add_service(TopicsServer::from_arc(service.clone()))
         .add_service(FunctionsServer::from_arc(service.clone()).max_decoding_message_size(MODULE_MESSAGE_BYTES_MAX))
         .add_service(GroupsServer::from_arc(service.clone()))
+        .add_service(ConsumersServer::from_arc(service.clone()))
+        .add_service(QueuesServer::from_arc(service.clone()))
+        .add_service(DeadLettersServer::from_arc(service.clone()))
+        .add_service(QuotasServer::from_arc(service.clone()))
         .add_service(ClusterServer::from_arc(service))
         .add_service(tonic_health::pb::health_server::HealthServer::new(health))
         .add_service(reflection().build_v1()?)
@@ -68,6 +124,10 @@ pub async fn report_health(health: &HealthReporter, status: ServingStatus) {
         topics_server::SERVICE_NAME,
         functions_server::SERVICE_NAME,
         groups_server::SERVICE_NAME,
+        consumers_server::SERVICE_NAME,
+        queues_server::SERVICE_NAME,
+        dead_letters_server::SERVICE_NAME,
+        quotas_server::SERVICE_NAME,
         cluster_server::SERVICE_NAME,
     ] {
         health.set_service_status(service, status).await;

@@ -8,16 +8,12 @@ use std::{
 };
 
 use bytes::Bytes;
-use cauce_proto::{
-    Error, Reason, Result,
-    internal::{BatchTags, Condition},
-};
-use cauce_record::Batch;
+use cauce_proto::{Error, Reason, Result, internal::Condition};
 use cauce_replication::{BrokerId, CatchUp, GroupId, Message};
 use cauce_storage::Entry;
 use futures_util::FutureExt;
 use tokio::{
-    sync::{OwnedSemaphorePermit, mpsc, oneshot},
+    sync::{mpsc, oneshot},
     time::timeout,
 };
 
@@ -81,15 +77,9 @@ impl NodeHandle {
         &self.directory
     }
 
-    /// Returns once the batch is queued, so that batches keep the order of these calls. `room` is held until it commits.
-    pub async fn append(&self, group: GroupId, tags: BatchTags, batch: &Batch, room: OwnedSemaphorePermit) -> Pending {
-        let (count, time_max) = (batch.offset_count(), batch.timestamp_max());
-        self.propose(
-            group,
-            Proposal::Batch(Draft { tags, bytes: batch.bytes()[..].into(), count, time_max }),
-            Some(room),
-        )
-        .await
+    /// Returns once the batch is queued, so that batches keep the order of these calls. `held` lasts until it is decided.
+    pub async fn append(&self, group: GroupId, draft: Draft, held: impl Send + 'static) -> Pending {
+        self.propose(group, Proposal::Batch(draft), Some(Box::new(held))).await
     }
 
     /// Likewise for an entry of a Store.
@@ -140,8 +130,8 @@ impl NodeHandle {
         let _stopped = self.events.send(event).await;
     }
 
-    async fn propose(&self, group: GroupId, proposal: Proposal, room: Option<OwnedSemaphorePermit>) -> Pending {
-        let (reply, pending) = Reply::new(room);
+    async fn propose(&self, group: GroupId, proposal: Proposal, held: Option<Box<dyn Send>>) -> Pending {
+        let (reply, pending) = Reply::new(held);
         if let Err(mpsc::error::SendError((.., reply))) = self.proposals.send((group, proposal, reply)).await {
             reply.send(Err(Error::unavailable("the broker is stopping")));
         }
@@ -152,16 +142,16 @@ impl NodeHandle {
 /// The node's end of a request.
 pub struct Reply {
     sender: oneshot::Sender<Result<u64>>,
-    _room: Option<OwnedSemaphorePermit>,
+    _held: Option<Box<dyn Send>>,
 }
 
 /// The caller's end.
 pub struct Pending(oneshot::Receiver<Result<u64>>);
 
 impl Reply {
-    pub fn new(room: Option<OwnedSemaphorePermit>) -> (Self, Pending) {
+    pub fn new(held: Option<Box<dyn Send>>) -> (Self, Pending) {
         let (sender, receiver) = oneshot::channel();
-        (Self { sender, _room: room }, Pending(receiver))
+        (Self { sender, _held: held }, Pending(receiver))
     }
 
     pub fn send(self, answer: Result<u64>) {

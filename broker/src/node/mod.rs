@@ -20,6 +20,7 @@ use cauce_proto::{
     internal::{BatchTags, Cleaning, Condition, ReplicaReport},
     v1::DiskState,
 };
+use cauce_record::Batch;
 use cauce_replication::{Action, BrokerId, CatchUp, GroupId, Host, Message, Snapshot};
 use cauce_storage::Op;
 use prost::Message as _;
@@ -55,9 +56,20 @@ pub enum Proposal {
 /// A validated batch, in memory of its own so that the leader can write its offset into it.
 pub struct Draft {
     pub tags: BatchTags,
+    /// Empty if all its records were duplicates.
     pub bytes: BytesMut,
     pub count: u32,
     pub time_max: i64,
+    /// Set if it holds only in this one.
+    pub term: Option<u64>,
+}
+
+impl Draft {
+    pub fn new(tags: BatchTags, batch: Option<&Batch>, term: Option<u64>) -> Self {
+        let parts = |batch: &Batch| (batch.bytes()[..].into(), batch.offset_count(), batch.timestamp_max());
+        let (bytes, count, time_max) = batch.map(parts).unwrap_or_default();
+        Self { tags, bytes, count, time_max, term }
+    }
 }
 
 /// What a node needs done outside it.
@@ -276,7 +288,9 @@ impl Node {
                     )),
                 }
             }
-            Some(Role::Task(..)) if self.disk == DiskState::Exhausted => Err(Error::unavailable("the disk is full")),
+            Some(Role::Task(..) | Role::Coordinator(..)) if self.disk == DiskState::Exhausted => {
+                Err(Error::unavailable("the disk is full"))
+            }
             _ => Ok(()),
         }
     }

@@ -154,17 +154,21 @@ impl Replica {
         let Machine::Partition { applied, proposed, .. } = &mut self.machine else {
             return Err(Error::invalid("that group is not a partition"));
         };
-        let term = term.ok_or(Error::not_leader(leader))?;
+        let term =
+            term.filter(|&term| draft.term.is_none_or(|wanted| wanted == term)).ok_or(Error::not_leader(leader))?;
         let partition = proposed.get_or_insert_with(|| applied.clone().into());
-        let Draft { tags, mut bytes, count, time_max } = draft;
+        let Draft { tags, mut bytes, count, time_max, .. } = draft;
         if let Admission::Repeat { offset, index } = partition.admit(&tags, count, now)? {
             return Ok((index, term, offset));
         }
         // Only now, since a batch that is stored already must never be refused.
         room?;
         let (offset, tags) = (partition.bounds.end, tags.encode_to_vec().into());
-        Batch::place(&mut bytes, offset, term as u32);
-        let envelope = Envelope { kind: kind::BATCH, append_time: now, offset, offset_count: count, time_max, tags };
+        let kind = if count == 0 { kind::IDS } else { kind::BATCH };
+        if kind == kind::BATCH {
+            Batch::place(&mut bytes, offset, term as u32);
+        }
+        let envelope = Envelope { kind, append_time: now, offset, offset_count: count, time_max, tags };
         let index = append(host, self.group, term, envelope.clone(), bytes.freeze())?;
         partition.apply(index, &envelope).expect("the envelope was made for this partition");
         Ok((index, term, offset))

@@ -51,7 +51,7 @@ impl Broker {
     }
 
     /// Has the controller carry out a command, and waits until this broker's own catalog shows it.
-    pub(super) async fn command(&self, kind: Kind) -> Result<CommandResult> {
+    pub async fn command(&self, kind: Kind) -> Result<CommandResult> {
         let command = Command { kind: Some(kind) };
         let result = self.route(METADATA_GROUP, Call::Write, |target| self.ask(target, command.clone())).await?;
         // The command has succeeded whether or not this does.

@@ -4,12 +4,9 @@ use std::{ops::Range, time::Duration};
 
 use cauce_proto::{
     Error, Reason, Result, internal,
-    v1::{self, Edge, FetchRequest, FetchResponse, fetch_request::From},
+    v1::{Edge, FetchRequest, FetchResponse, fetch_request::From},
 };
-use cauce_record::{
-    Batch, Header, Record,
-    limits::{BATCH_BYTES_MAX, RECORD_BYTES_MAX},
-};
+use cauce_record::limits::{BATCH_BYTES_MAX, RECORD_BYTES_MAX};
 use cauce_replication::GroupId;
 use cauce_storage::{Entry, Seek};
 use prost::Message;
@@ -18,16 +15,58 @@ use tokio::time::timeout;
 use crate::{
     broker::Broker,
     node::{Progress, Published},
+    records,
     route::Call,
 };
 
 const BYTES_DEFAULT: usize = 1 << 20;
 const WAIT_MS_MAX: u32 = 30_000;
+/// How long a wait on a partition that has no sound replica here lasts, before it looks again for one.
+const REMOTE_WAIT_MS: u32 = 1000;
 
 impl Broker {
-    pub async fn fetch(&self, request: FetchRequest) -> Result<FetchResponse> {
+    /// `client` is the name in the caller's certificate.
+    pub async fn fetch(&self, client: &str, mut request: FetchRequest) -> Result<FetchResponse> {
         let topic = self.resolve_topic(&request.topic, request.topic_id, Some(request.partition)).await?;
-        self.fetch_from(topic.partitions[request.partition as usize].group, &request).await
+        let group = topic.partitions[request.partition as usize].group;
+        let fetch = |rate: Option<u64>| async move {
+            request.bytes_max = (bytes_max(&request) as u64).min(rate.unwrap_or(u64::MAX)) as u32;
+            self.fetch_from(group, &request).await
+        };
+        self.admit_fetch(client, fetch, Message::encoded_len).await
+    }
+
+    /// Waits until a partition ends beyond `offset`, holding no records meanwhile. It may return early.
+    pub async fn await_more(&self, group: GroupId, offset: u64) -> Result<()> {
+        let mut needs = self.directory().needs.subscribe();
+        match self.whole_replica(group) {
+            Some(mut replica) => tokio::select! {
+                _ = replica.progress.wait_for(|progress| progress.bounds.end > offset) => {}
+                _ = needs.wait_for(|needs| needs.contains_key(&group)) => {}
+            },
+            None => {
+                let (from, wait_ms) = (Some(From::Offset(offset)), REMOTE_WAIT_MS);
+                let probe = FetchRequest {
+                    from,
+                    bytes_max: 1,
+                    wait_ms,
+                    encoded: true,
+                    skip_expired: true,
+                    ..Default::default()
+                };
+                self.fetch_from(group, &probe).await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// A partition ends here or later.
+    pub fn local_end(&self, group: GroupId) -> Option<u64> {
+        Some(self.whole_replica(group)?.progress().ok()?.bounds.end)
+    }
+
+    fn whole_replica(&self, group: GroupId) -> Option<Published> {
+        self.directory().replica(group).filter(|_| self.directory().need(group).is_none())
     }
 
     /// Ignores the request's topic and partition.
@@ -46,8 +85,7 @@ impl Broker {
         }
         let wanted = self.locate(group, &replica, request.from).await?;
         let may_skip = request.skip_expired || !matches!(request.from, Some(From::Offset(_)));
-        let bytes_max =
-            if request.bytes_max == 0 { BYTES_DEFAULT } else { BATCH_BYTES_MAX.min(request.bytes_max as usize) };
+        let bytes_max = bytes_max(&request);
         loop {
             let start = replica.progress()?.bounds.start;
             if wanted < start && !may_skip {
@@ -147,6 +185,10 @@ impl Broker {
     }
 }
 
+fn bytes_max(request: &FetchRequest) -> usize {
+    if request.bytes_max == 0 { BYTES_DEFAULT } else { BATCH_BYTES_MAX.min(request.bytes_max as usize) }
+}
+
 /// Only compaction leaves gaps, and only before its end. Any other would be skipped in silence, so it gives its offset.
 fn check_gaps(entries: &[Entry], wanted: Range<u64>, compacted_to: u64) -> Result<(), u64> {
     let spans = entries.iter().map(|entry| (entry.envelope.offset, entry.envelope.offset_end()));
@@ -157,7 +199,7 @@ fn check_gaps(entries: &[Entry], wanted: Range<u64>, compacted_to: u64) -> Resul
 /// The offset of the first record from `from` on whose timestamp is `time` or later.
 fn first_at(entries: Vec<Entry>, from: u64, time: i64) -> Result<Option<u64>> {
     for entry in entries.into_iter().filter(|entry| entry.envelope.time_max >= time) {
-        for record in records_of(entry)? {
+        for record in records::of_batch(entry.payload)? {
             let (offset, record) = record?;
             if offset >= from && record.timestamp >= Some(time) {
                 return Ok(Some(offset));
@@ -165,16 +207,6 @@ fn first_at(entries: Vec<Entry>, from: u64, time: i64) -> Result<Option<u64>> {
         }
     }
     Ok(None)
-}
-
-pub(super) fn records_of(entry: Entry) -> Result<impl Iterator<Item = Result<(u64, Record)>>> {
-    let records = Batch::parse(entry.payload).and_then(|batch| batch.records()).map_err(Error::internal)?;
-    Ok(records.map(|record| record.map_err(Error::internal)))
-}
-
-pub(super) fn to_message(offset: u64, Record { key, value, headers, timestamp }: Record) -> v1::Record {
-    let headers = headers.into_iter().map(|Header { name, value }| v1::Header { name, value }).collect();
-    v1::Record { key, value, headers, timestamp, offset }
 }
 
 fn with_batches(mut response: FetchResponse, entries: Vec<Entry>) -> FetchResponse {
@@ -189,12 +221,12 @@ fn with_records(mut response: FetchResponse, entries: Vec<Entry>, bytes_max: usi
     let mut bytes = 0;
     for entry in entries {
         response.next_offset = entry.envelope.offset_end();
-        for record in records_of(entry)? {
+        for record in records::of_batch(entry.payload)? {
             let (offset, record) = record?;
             if offset < response.offset {
                 continue;
             }
-            let record = to_message(offset, record);
+            let record = records::to_message(offset, record);
             // Its tag and length count too.
             bytes += record.encoded_len() + 4;
             if bytes > bytes_max && !response.records.is_empty() {

@@ -13,7 +13,7 @@ use cauce_proto::{
 };
 use tokio::time::{sleep, timeout};
 
-use crate::broker::Broker;
+use crate::{broker::Broker, retry::Retries};
 
 const ADOPTION_TIME_MAX: Duration = Duration::from_secs(120);
 /// How often a call that waits for tasks looks at them.
@@ -87,5 +87,9 @@ fn describe(function: &FunctionRecord) -> Function {
         record_ms_max: function.record_ms_max,
         tasks: function.tasks.len() as u32,
         paused: function.paused.clone(),
+        retries: Some(Retries::of(function.retries).into()),
+        hold: function.hold,
+        held_max: function.held_max,
+        dead_letter_run_max: function.dead_letter_run_max,
     }
 }

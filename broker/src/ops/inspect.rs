@@ -6,11 +6,14 @@ use cauce_proto::{
     Error, Result,
     internal::{InspectRequest, Inspection, Placement, Size, Sizes, SizesRequest},
 };
+use cauce_record::limits::RECORD_BYTES_MAX;
 use cauce_replication::GroupId;
+use cauce_storage::Seek;
 use futures_util::{StreamExt, TryStreamExt, future::join_all, stream};
 
 use crate::{
     broker::{Broker, blocking},
+    node::Progress,
     partition::Bounds,
     placement,
     route::Call,
@@ -22,20 +25,33 @@ const INSPECTIONS_AT_ONCE_MAX: usize = 128;
 impl Broker {
     /// In the order of `placements`.
     pub async fn inspect(&self, placements: &[Placement]) -> Result<Vec<Inspection>> {
-        let groups: Vec<_> = placements.iter().map(|placement| placement.group).collect();
-        stream::iter(groups).map(|group| self.inspect_one(group)).buffered(INSPECTIONS_AT_ONCE_MAX).try_collect().await
+        self.inspect_all(
+            placements.iter().map(|placement| InspectRequest { group: placement.group, offset: None }).collect(),
+        )
+        .await
     }
 
-    pub async fn inspect_here(&self, InspectRequest { group }: InspectRequest) -> Result<Inspection> {
+    pub async fn inspect_all(&self, requests: Vec<InspectRequest>) -> Result<Vec<Inspection>> {
+        let inspect =
+            |request: InspectRequest| self.route(request.group, Call::Read, move |target| self.ask(target, request));
+        stream::iter(requests).map(inspect).buffered(INSPECTIONS_AT_ONCE_MAX).try_collect().await
+    }
+
+    pub async fn inspect_here(&self, InspectRequest { group, offset }: InspectRequest) -> Result<Inspection> {
         let replica = self.directory().sound_replica(group)?;
         self.node.confirm(group).await?;
         let leader = replica.leadership.borrow().leader.ok_or(Error::not_leader(None))?;
-        let progress = match replica.store.clone() {
-            Some(store) => blocking(move || task::read_progress(&store).map_err(Error::internal)).await?,
-            None => None,
+        let mut inspection = match replica.store.clone() {
+            Some(store) => blocking(move || task::inspect(store)).await?,
+            None => Inspection::default(),
         };
-        let Bounds { start, end, .. } = replica.progress()?.bounds;
-        Ok(Inspection { leader, start, end, progress })
+        let progress @ Progress { bounds: Bounds { start, end, .. }, .. } = replica.progress()?;
+        if let Some(offset) = offset.map(|offset| offset.max(start)).filter(|&offset| offset < end) {
+            let _room = self.fetch_room.take(RECORD_BYTES_MAX).await?;
+            let first = self.read_batches(group, &replica, progress, Seek::Offset(offset), 1).await?;
+            inspection.append_time = first.first().map(|entry| entry.envelope.append_time);
+        }
+        Ok(Inspection { leader, start, end, ..inspection })
     }
 
     pub async fn sizes_here(&self, SizesRequest { groups }: SizesRequest) -> Result<Sizes> {
@@ -59,9 +75,5 @@ impl Broker {
         let mut sizes: Vec<_> = answers.into_iter().flatten().flat_map(|answer| answer.partitions).collect();
         sizes.sort_by_key(|(_, size)| (size.start, size.bytes));
         sizes.into_iter().collect()
-    }
-
-    async fn inspect_one(&self, group: GroupId) -> Result<Inspection> {
-        self.route(group, Call::Read, |target| self.ask(target, InspectRequest { group })).await
     }
 }

@@ -3,12 +3,21 @@
 //! A method whose name ends in `_here` uses this broker's own replica, and is what a peer's forwarded call runs.
 
 mod cluster;
+mod consumers;
 mod fetch;
 mod functions;
 mod groups;
+mod hot_keys;
 mod inspect;
+mod intake;
+mod lag;
+mod letters;
+mod orders;
 mod produce;
+mod queues;
+mod quotas;
 mod read;
+mod reset;
 mod status;
 mod topics;
 mod verify;

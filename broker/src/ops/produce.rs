@@ -1,28 +1,33 @@
 //! Storing records.
 
-use std::{collections::BTreeMap, slice, sync::Arc, time::Duration};
+use std::{slice, time::Duration};
 
 use cauce_proto::{
     Error, Reason, Result,
-    internal::{AppendRequest, AppendResponse, BatchTags, TaggedBatch, TopicRecord, Writer, writer::Id},
-    v1::{self, Position, ProduceRequest, ProduceResponse, Sequence},
+    internal::{AppendRequest, AppendResponse, BatchTags, TaggedBatch},
+    v1::{Duplicate, Position, ProduceRequest, ProduceResponse},
 };
-use cauce_record::{Batch, BatchBuilder, Compression, Header, Record, partitioner::partition_for_key};
+use cauce_record::Batch;
 use cauce_replication::GroupId;
 use futures_util::future::join_all;
+use prost::Message;
 use tokio::time::timeout;
 
-use crate::{broker::Broker, node::Pending, route::Call};
+use super::intake::{Intake, Layout};
+use crate::{
+    broker::Broker,
+    ids::{Originals, Screened},
+    node::{Draft, Pending},
+    route::Call,
+};
 
-const PRODUCER_NAME_BYTES_MAX: usize = 64;
 /// A leader that has kept its majority this long without committing has a stalled disk.
 const COMMIT_TIME_MAX: Duration = Duration::from_secs(30);
 
 /// A request whose batches have their places in line.
 pub struct Produce {
     parts: Vec<Part>,
-    /// For each position to report: which part, and how far into it.
-    places: Vec<(usize, u64)>,
+    layout: Layout,
     /// Whether it is known already that it will not succeed.
     pub failed: bool,
 }
@@ -31,17 +36,23 @@ pub struct Produce {
 struct Part {
     partition: u32,
     leader: u32,
-    offset: Offset,
+    outcome: Outcome,
 }
 
-enum Offset {
-    Pending(Pending),
-    Known(Result<u64>),
+enum Outcome {
+    Queued(Queued),
+    Known(Result<Stored>),
 }
+
+struct Queued(Pending, Originals);
+
+/// A batch's offset, and the records that were left out of it.
+type Stored = (u64, Vec<Duplicate>);
 
 impl Broker {
-    pub async fn produce(&self, request: ProduceRequest) -> Result<ProduceResponse> {
-        self.start_produce(request).await?.finish().await
+    /// `client` is the name in the caller's certificate.
+    pub async fn produce(&self, client: &str, request: ProduceRequest) -> Result<ProduceResponse> {
+        self.start_produce(client, request).await?.finish().await
     }
 
     /// Appends batches, in order, through the partition's leader.
@@ -70,73 +81,66 @@ impl Broker {
     }
 
     async fn append_here(&self, group: GroupId, batches: &[(BatchTags, Batch)]) -> Result<AppendResponse> {
-        let mut pending = Vec::new();
+        let mut queued = Vec::new();
         for (tags, batch) in batches {
-            pending.push(committed(self.enqueue(group, tags.clone(), batch).await?));
+            queued.push(self.enqueue(group, tags.clone(), batch).await?.committed());
         }
-        Ok(AppendResponse { offsets: join_all(pending).await.into_iter().collect::<Result<_>>()?, leader: self.id })
+        let (offsets, mut duplicates): (_, Vec<_>) = join_all(queued).await.into_iter().collect::<Result<_>>()?;
+        Ok(AppendResponse { offsets, leader: self.id, duplicates: duplicates.pop().unwrap_or_default() })
     }
 
-    async fn enqueue(&self, group: GroupId, tags: BatchTags, batch: &Batch) -> Result<Pending> {
-        let room = self.produce_room.take(batch.bytes().len()).await?;
-        Ok(self.node.append(group, tags, batch, room).await)
+    async fn enqueue(&self, group: GroupId, tags: BatchTags, batch: &Batch) -> Result<Queued> {
+        let room = self.produce_room.take(batch.bytes().len() + tags.ids.len()).await?;
+        if tags.ids.is_empty() {
+            return Ok(Queued(
+                self.node.append(group, Draft::new(tags, Some(batch), None), room).await,
+                Originals::default(),
+            ));
+        }
+        let Screened { tags, batch, term, claim, originals } = self.screen(group, tags, batch).await?;
+        Ok(Queued(
+            self.node.append(group, Draft::new(tags, batch.as_ref(), Some(term)), (room, claim)).await,
+            originals,
+        ))
     }
 
     /// Checks the whole request before any of it is stored. Returns as soon as no later request can overtake this one:
     /// once it is queued here, if it is `direct`, and otherwise once it is stored, since it may have to be sent on.
-    pub async fn start_produce(&self, request: ProduceRequest) -> Result<Produce> {
-        let ProduceRequest { topic, partition, records, batch, sequence, direct, topic_id } = request;
-        let topic = self.resolve_topic(&topic, topic_id, partition).await?;
-        let (tags, now) = (tags(sequence, partition)?, self.platform.clock.now());
-        let (batches, places) = match (records.is_empty(), batch.is_empty(), partition) {
-            (false, true, _) => split(records, partition, &topic, now)?,
-            (true, false, Some(partition)) => (vec![(partition, self.admit(batch, &topic, now).await?)], vec![(0, 0)]),
-            (true, false, None) => return Err(Error::invalid("an encoded batch needs a partition: set one")),
-            _ => return Err(Error::invalid("a produce request holds either records or a batch: set exactly one")),
-        };
-
-        batches.iter().try_for_each(|(_, batch)| check_time(batch, &topic, now))?;
-
-        let (topic, tags) = (&topic, &tags);
-        let start = |(partition, batch): (u32, Batch)| async move {
+    pub async fn start_produce(&self, client: &str, request: ProduceRequest) -> Result<Produce> {
+        self.admit_produce(client, || request.encoded_len()).await?;
+        let direct = request.direct;
+        let Intake { topic, batches, layout } = self.take_in(request).await?;
+        let start = |(partition, tags, batch): (u32, BatchTags, Batch)| {
             let group = topic.partitions[partition as usize].group;
-
-            let (leader, offset) = if direct {
-                let pending = self.enqueue(group, tags.clone(), &batch).await;
-                (self.id, pending.map_or_else(|error| Offset::Known(Err(error)), Offset::Pending))
-            } else {
-                let stored = self.append(group, slice::from_ref(&(tags.clone(), batch))).await;
+            async move {
+                if direct {
+                    let queued = self.enqueue(group, tags, &batch).await;
+                    let outcome = queued.map_or_else(|error| Outcome::Known(Err(error)), Outcome::Queued);
+                    return Part { partition, leader: self.id, outcome };
+                }
+                let stored = self.append(group, slice::from_ref(&(tags, batch))).await;
                 let leader = stored.as_ref().map_or(0, |stored| stored.leader);
                 let no_offset = || Error::new(Reason::OutcomeUnknown, "the leader gave no offset");
-                (leader, Offset::Known(stored.and_then(|stored| stored.offsets.first().copied().ok_or_else(no_offset))))
-            };
-            Part { partition, leader, offset }
+                let stored =
+                    stored.and_then(|stored| Ok((*stored.offsets.first().ok_or_else(no_offset)?, stored.duplicates)));
+                Part { partition, leader, outcome: Outcome::Known(stored) }
+            }
         };
         let parts = join_all(batches.into_iter().map(start)).await;
-        let failed = parts.iter().any(|part| matches!(part.offset, Offset::Known(Err(_))));
-        Ok(Produce { parts, places, failed })
-    }
-
-    async fn admit(&self, bytes: bytes::Bytes, topic: &Arc<TopicRecord>, now: i64) -> Result<Batch> {
-        let (batch, topic) = (Batch::parse(bytes).map_err(refusal)?, topic.clone());
-        let is_plain = batch.compression() == Compression::None;
-        let admit = move || match batch.admit(now).map_err(refusal)? {
-            batch if topic.compact && !batch.is_keyed().map_err(refusal)? => Err(keyless(&topic)),
-            batch => Ok(batch),
-        };
-        if is_plain { admit() } else { self.decoding(admit).await }
+        let failed = parts.iter().any(|part| matches!(part.outcome, Outcome::Known(Err(_))));
+        Ok(Produce { parts, layout, failed })
     }
 }
 
 impl Produce {
     /// Waits until the batches have committed.
     pub async fn finish(self) -> Result<ProduceResponse> {
-        let finish = |Part { partition, leader, offset }| async move {
-            let offset = match offset {
-                Offset::Pending(pending) => committed(pending).await,
-                Offset::Known(offset) => offset,
-            };
-            Ok(Position { partition, leader, offset: offset? })
+        let finish = |Part { partition, leader, outcome }| async move {
+            let (offset, duplicates) = match outcome {
+                Outcome::Queued(queued) => queued.committed().await,
+                Outcome::Known(stored) => stored,
+            }?;
+            Ok((Position { partition, leader, offset }, duplicates))
         };
         let (stored, failed): (Vec<Result<_>>, Vec<_>) =
             join_all(self.parts.into_iter().map(finish)).await.into_iter().partition(Result::is_ok);
@@ -144,14 +148,10 @@ impl Produce {
         let worst =
             failed.into_iter().filter_map(Result::err).max_by_key(|error| error.reason() == Reason::OutcomeUnknown);
         match worst {
-            None => {
-                let position =
-                    |(part, delta): (usize, u64)| Position { offset: stored[part].offset + delta, ..stored[part] };
-                Ok(ProduceResponse { positions: self.places.into_iter().map(position).collect() })
-            }
+            None => Ok(respond(stored, self.layout)),
             Some(error) if stored.is_empty() => Err(error),
             Some(error) => {
-                let partitions: Vec<_> = stored.iter().map(|position| position.partition).collect();
+                let partitions: Vec<_> = stored.iter().map(|(position, _)| position.partition).collect();
                 Err(Error::new(
                     Reason::OutcomeUnknown,
                     format_args!("only partitions {partitions:?} are known to have stored their records: {error}"),
@@ -161,72 +161,25 @@ impl Produce {
     }
 }
 
-async fn committed(offset: impl Future<Output = Result<u64>>) -> Result<u64> {
-    let stalled = |_| Err(Error::new(Reason::OutcomeUnknown, "the partition's leader did not commit in time"));
-    timeout(COMMIT_TIME_MAX, offset).await.unwrap_or_else(stalled)
+impl Queued {
+    async fn committed(self) -> Result<Stored> {
+        let stalled = |_| Err(Error::new(Reason::OutcomeUnknown, "the partition's leader did not commit in time"));
+        let offset = timeout(COMMIT_TIME_MAX, self.0).await.unwrap_or_else(stalled)?;
+        Ok((offset, self.1.duplicates(offset)))
+    }
 }
 
-fn tags(sequence: Option<Sequence>, partition: Option<u32>) -> Result<BatchTags> {
-    let Some(Sequence { producer, number }) = sequence else { return Ok(BatchTags::default()) };
-    if partition.is_none() {
-        return Err(Error::invalid("a sequence counts the records of one partition: set the partition too"));
+fn respond(mut parts: Vec<(Position, Vec<Duplicate>)>, layout: Layout) -> ProduceResponse {
+    let Layout::Records(places) = layout else {
+        let (position, duplicates) = parts.pop().expect("a batch is one part");
+        return ProduceResponse { positions: vec![position], duplicates };
+    };
+    let mut response = ProduceResponse::default();
+    for (number, (part, place)) in (0..).zip(places) {
+        let (first, duplicates) = &parts[part];
+        let (offset, is_duplicate) = Duplicate::locate(duplicates, first.offset, place);
+        response.positions.push(Position { offset, ..*first });
+        response.duplicates.extend(is_duplicate.then_some(Duplicate { number, offset }));
     }
-    if !(1..=PRODUCER_NAME_BYTES_MAX).contains(&producer.len()) {
-        return Err(Error::invalid(format_args!(
-            "a producer's name has 1 to {PRODUCER_NAME_BYTES_MAX} bytes: use a UUID"
-        )));
-    }
-    Ok(BatchTags { writer: Some(Writer { id: Some(Id::Producer(producer)) }), sequence: number })
-}
-
-type Split = (Vec<(u32, Batch)>, Vec<(usize, u64)>);
-
-/// Encodes plain records as one batch for each partition, and says where among them each record went.
-fn split(records: Vec<v1::Record>, partition: Option<u32>, topic: &TopicRecord, now: i64) -> Result<Split> {
-    if topic.compact && records.iter().any(|record| record.key.is_none()) {
-        return Err(keyless(topic));
-    }
-    let partitions = topic.partitions.len() as u32;
-    let any = fastrand::u32(..partitions);
-    let (mut builders, mut parts, mut places) = (Vec::new(), BTreeMap::new(), Vec::with_capacity(records.len()));
-    for (number, v1::Record { key, value, headers, timestamp, .. }) in records.into_iter().enumerate() {
-        let headers = headers.into_iter().map(|v1::Header { name, value }| Header { name, value }).collect();
-        let record = Record { key, value, headers, timestamp: timestamp.or(Some(now)) };
-        record
-            .validate()
-            .map_err(|error| Error::new(refusal(error.clone()).reason(), format_args!("record {number}: {error}")))?;
-        let partition = partition.or_else(|| Some(partition_for_key(record.key.as_ref()?, partitions))).unwrap_or(any);
-        let part = *parts.entry(partition).or_insert_with(|| {
-            builders.push((partition, BatchBuilder::default()));
-            builders.len() - 1
-        });
-        places.push((part, builders[part].1.count().into()));
-        builders[part].1.push(&record);
-    }
-    let batches: Vec<_> =
-        builders.into_iter().map(|(partition, builder)| (partition, builder.finish(Compression::None))).collect();
-    batches.iter().try_for_each(|(_, batch)| batch.check_size()).map_err(refusal)?;
-    Ok((batches, places))
-}
-
-/// One such record would throw every function's event time ahead.
-fn check_time(batch: &Batch, topic: &TopicRecord, now: i64) -> Result<()> {
-    let (ahead, allowed) = (batch.timestamp_max().saturating_sub(now), topic.future_ms_max);
-    if allowed >= 0 && ahead > allowed {
-        return Err(Error::invalid(format_args!(
-            "the timestamp {} is {ahead} ms in the future, and topic {} allows {allowed} ms: give it in milliseconds and \
-             check the producer's clock, or allow more with `cauce topic alter --future`",
-            batch.timestamp_max(),
-            topic.name
-        )));
-    }
-    Ok(())
-}
-
-fn keyless(topic: &TopicRecord) -> Error {
-    Error::invalid(format_args!("topic {} is compacted, so each record needs a key: give it one", topic.name))
-}
-
-fn refusal(error: cauce_record::Error) -> Error {
-    Error::new(if error.is_too_large() { Reason::TooLarge } else { Reason::Invalid }, error)
+    response
 }

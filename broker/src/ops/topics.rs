@@ -138,5 +138,6 @@ fn describe(topic: &TopicRecord) -> Topic {
         tombstone_retention_ms: topic.tombstone_retention_ms,
         future_ms_max: topic.future_ms_max,
         drop_when_full: topic.drop_when_full,
+        id_window_ms: topic.id_window_ms,
     }
 }

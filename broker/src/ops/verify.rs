@@ -21,10 +21,7 @@ use futures_util::{StreamExt, future::try_join_all, stream};
 use prost::Message;
 use tokio::time::{Instant, sleep, timeout};
 
-use super::{
-    fetch::{records_of, to_message},
-    status::PROBLEMS_MAX,
-};
+use super::status::PROBLEMS_MAX;
 use crate::{
     broker::{Broker, PATIENCE, blocking},
     health::Survey,
@@ -32,7 +29,7 @@ use crate::{
     node::Capture,
     partition::Bounds,
     peer::Question,
-    placement,
+    placement, records,
     route::Call,
     store::key_after,
 };
@@ -246,10 +243,10 @@ impl Tally {
     fn add(mut self, entries: Vec<cauce_storage::Entry>) -> Result<Self> {
         let offset_end = entries.last().map_or(self.end, |last| self.end.min(last.envelope.offset_end()));
         for entry in entries {
-            for record in records_of(entry)? {
+            for record in records::of_batch(entry.payload)? {
                 let (offset, record) = record?;
                 if (self.offset..self.end).contains(&offset) {
-                    let encoded = to_message(offset, record).encode_length_delimited_to_vec();
+                    let encoded = records::to_message(offset, record).encode_length_delimited_to_vec();
                     self.digest.update(&encoded);
                     (self.records, self.offset, self.room) =
                         (self.records + 1, offset + 1, self.room.saturating_sub(encoded.len()));

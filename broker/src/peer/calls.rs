@@ -68,6 +68,8 @@ questions! {
     Mark: mark_here(MarkRequest) -> Mark;
     StateDigest: digest_state(StateDigestRequest) -> StateDigest;
     LogDigest: digest_log(LogDigestRequest) -> LogDigest;
+    Order: order_here(Order) -> Receipt;
+    Letters: letters_here(LettersRequest) -> Letters;
 }
 
 impl Broker {

@@ -13,13 +13,17 @@ use tokio_util::sync::CancellationToken;
 
 use super::{
     World, any,
+    guest::{ATTEMPTS_MAX, BROKEN, Temper},
     history::{History, Log, Place, check_counts},
+    letters,
+    members::Members,
     one_in, pause,
+    workers::Workers,
 };
 use crate::broker::Broker;
 
-/// It keeps everything, and a function counts it into `COUNTS`.
-const PAYMENTS: &str = "payments";
+/// It keeps everything. A function that fails now and then counts it into `COUNTS`, and a consumer group and a queue read it.
+pub const PAYMENTS: &str = "payments";
 const COUNTS: &str = "counts";
 /// It expires within seconds, and a function counts what it can of it into `GLIMPSES`.
 const BRIEF: &str = "brief";
@@ -30,19 +34,23 @@ pub const TOPICS: [&str; 5] = [PAYMENTS, COUNTS, BRIEF, GLIMPSES, LATEST];
 const WRITTEN: [Place; 4] = [(PAYMENTS, 0), (PAYMENTS, 1), (BRIEF, 0), (LATEST, 0)];
 const DERIVED: [Place; 3] = [(COUNTS, 0), (COUNTS, 1), (GLIMPSES, 0)];
 const IN_FLIGHT_MAX: usize = 5;
+/// In every call that takes a certificate's name.
+pub const NAME: &str = "sim";
 
 pub struct Clients {
     client: Client,
     /// Each returns its partition, and how many records it has had acknowledged.
     producers: JoinSet<(Place, u64)>,
     others: JoinSet<()>,
+    members: Members,
+    workers: Workers,
 }
 
 #[derive(Clone)]
-struct Client {
-    world: Arc<World>,
-    history: Arc<Mutex<History>>,
-    stop: CancellationToken,
+pub struct Client {
+    pub world: Arc<World>,
+    pub history: Arc<Mutex<History>>,
+    pub stop: CancellationToken,
 }
 
 impl Clients {
@@ -58,43 +66,65 @@ impl Clients {
                 compact: Some(name == LATEST),
                 compaction_lag_ms: Some(any([0, 1000])),
                 tombstone_retention_ms: Some(any([0, 2000])),
-                future_ms_max: None,
+                ..TopicSettings::default()
             };
             let request = CreateTopicRequest { name: name.to_owned(), settings: Some(settings) };
             world.insist(request, |broker, request| async move { broker.create_topic(request).await }).await;
         }
         for (input, output) in [(PAYMENTS, COUNTS), (BRIEF, GLIMPSES)] {
             let (name, inputs, outputs) = (input.to_owned(), vec![input.to_owned()], vec![output.to_owned()]);
-            let request =
-                DeployFunctionRequest { name, inputs, outputs, module: vec![7; 700].into(), ..Default::default() };
-            world.insist(request, |broker, request| async move { broker.deploy_function(request).await }).await;
+            let request = DeployFunctionRequest {
+                name,
+                inputs,
+                outputs,
+                module: vec![7; 700].into(),
+                settings: (input == PAYMENTS).then(|| (BROKEN.to_owned(), "yes".to_owned())).into_iter().collect(),
+                retries: Some(retries()),
+                hold: any([Hold::Partition, Hold::Key]).into(),
+                held_max: Some(any([2, 1000])),
+                dead_letter_run_max: Some(any([0, 2])),
+                ..Default::default()
+            };
+            ask!(world, insist deploy_function(request));
         }
         let client = Client { world: world.clone(), history: Arc::default(), stop: CancellationToken::new() };
         let producers = WRITTEN.map(|place| client.clone().produce_numbered(place)).into_iter().collect();
         let mut others: JoinSet<_> = [(); 2].map(|()| client.clone().read_around()).into_iter().collect();
         others.spawn(client.clone().produce_once());
-        Self { client, producers, others }
+        others.spawn(letters::operate(client.clone()));
+        let (members, workers) = (Members::start(&client).await, Workers::start(&client).await);
+        Self { client, producers, others, members, workers }
     }
 
     pub async fn finish(self) {
-        let Self { client, producers, others } = self;
+        let Self { client, producers, others, members, workers } = self;
         let (world, history) = (&client.world, &client.history);
         client.stop.cancel();
         let produced = producers.join_all().await;
         others.join_all().await;
         tracing::info!("the producers are done");
-        client.settle().await;
+        let payments = client.read_whole(&WRITTEN[..2]).await;
+        members.finish(&payments).await;
+        workers.finish(&payments).await;
 
-        let mut logs = Vec::new();
-        for place in [&WRITTEN[..2], &DERIVED].concat() {
-            logs.push(client.read_all(place).await.0);
-            history.lock().check_whole(place, logs.last().unwrap());
-        }
-        assert_eq!(check_counts(&logs[..2], &logs[2..4]), 0, "some payments were never counted");
+        let may_be_late = |value: &_| matches!(Temper::of(value), Temper::Rejected | Temper::Failing);
+        letters::catch_up(world, PAYMENTS).await;
+        let missed = check_counts(&payments, &client.read_whole(&DERIVED[..2]).await, may_be_late);
+        let discarded = letters::check_and_replay(&client, &payments, missed).await;
+        let missed = check_counts(&payments, &client.read_whole(&DERIVED[..2]).await, may_be_late);
+        assert_eq!(missed, discarded, "some payments were never counted");
+
+        letters::catch_up(world, BRIEF).await;
+        client.settle().await;
+        let glimpses = client.read_whole(&DERIVED[2..]).await;
         let request = DescribeGroupRequest { name: BRIEF.to_owned() };
         let group = world.insist(request, |broker, request| async move { broker.describe_group(request).await }).await;
         let brief = history.lock().known((BRIEF, 0));
-        assert_eq!(check_counts(&[brief], &logs[4..]), group.expired_unread, "records were skipped silently");
+        assert_eq!(
+            check_counts(&[brief], &glimpses, |_| false).len() as u64,
+            group.expired_unread,
+            "records were skipped silently"
+        );
 
         for (place, count) in produced {
             world.count("records", count);
@@ -116,11 +146,21 @@ impl Client {
     /// Keeps several batches in flight, and sends each until it is acknowledged. It ends with some sent after the stop.
     async fn produce_numbered(self, place @ (topic, partition): Place) -> (Place, u64) {
         let (mut in_flight, mut sent, mut leader, mut is_last) = (VecDeque::<ProduceRequest>::new(), 0, None, false);
+        let mut originals = Vec::<Record>::new();
         while !is_last || !in_flight.is_empty() {
             for _ in
                 (0..fastrand::usize(1..=IN_FLIGHT_MAX)).take(if is_last { 0 } else { IN_FLIGHT_MAX - in_flight.len() })
             {
-                let records: Vec<_> = (sent..sent + fastrand::u64(1..5)).map(|number| record(place, number)).collect();
+                let mut next = |_| match fastrand::choice(&originals)
+                    .filter(|old| old.id.is_some() && topic != BRIEF && one_in(3))
+                {
+                    Some(again) => again.clone(),
+                    None => {
+                        originals.push(record(place, originals.len() as u64));
+                        originals.last().unwrap().clone()
+                    }
+                };
+                let records: Vec<_> = (0..fastrand::u64(1..5)).map(&mut next).collect();
                 let sequence = Some(Sequence { producer: "p".to_owned(), number: sent });
                 sent += records.len() as u64;
                 let (topic, partition) = (topic.to_owned(), Some(partition));
@@ -135,7 +175,8 @@ impl Client {
             let (is_lost, mut acknowledged) = (one_in(8), 0);
             for (request, answer) in in_flight.iter().zip(answers) {
                 match answer {
-                    Ok(ProduceResponse { positions }) => {
+                    Ok(ProduceResponse { positions, duplicates }) => {
+                        self.world.count("duplicates", duplicates.len() as u64);
                         let mut history = self.history.lock();
                         positions
                             .iter()
@@ -153,20 +194,22 @@ impl Client {
             in_flight.drain(..if is_lost { 0 } else { acknowledged });
             pause(20..700).await;
         }
-        (place, sent)
+        (place, originals.len() as u64)
     }
 
-    /// Sends each record once, without a number, and believes what it is told.
+    /// Sends each record once, without a number, and believes what it is told. One with an id it sends again if in doubt.
     async fn produce_once(self) {
         let place @ (topic, partition) = (PAYMENTS, 0);
         for number in (1_000_000..).take_while(|_| !self.stop.is_cancelled()) {
             let record = record(place, number);
             let (topic, partition, records) = (topic.to_owned(), Some(partition), vec![record.clone()]);
             let request = ProduceRequest { topic, partition, records, ..Default::default() };
-            match self.world.call(|broker| async move { broker.produce(request).await }).await {
-                Ok(stored) => self.history.lock().note(place, stored.positions[0].offset, &record),
-                Err(error) if error.reason() == Reason::OutcomeUnknown => {}
-                Err(_) => self.history.lock().refused.extend(record.value),
+            for request in vec![request; if record.id.is_some() { 3 } else { 1 }] {
+                match ask!(self.world, produce(NAME, request)) {
+                    Ok(stored) => self.history.lock().note(place, stored.positions[0].offset, &record),
+                    Err(error) if error.reason() == Reason::OutcomeUnknown || record.id.is_some() => {}
+                    Err(_) => self.history.lock().refused.extend(record.value.clone()),
+                }
             }
             pause(20..500).await;
         }
@@ -188,7 +231,7 @@ impl Client {
         }
     }
 
-    async fn fetch(&self, place @ (topic, partition): Place, from: From, bytes_max: u32) -> Result<FetchResponse> {
+    pub async fn fetch(&self, place @ (topic, partition): Place, from: From, bytes_max: u32) -> Result<FetchResponse> {
         let request = FetchRequest {
             topic: topic.to_owned(),
             partition,
@@ -197,7 +240,7 @@ impl Client {
             skip_expired: true,
             ..Default::default()
         };
-        let read = self.world.call(|broker| async move { broker.fetch(request).await }).await?;
+        let read = self.world.call(|broker| async move { broker.fetch(NAME, request).await }).await?;
         let offsets = read.records.iter().map(|record| record.offset);
         assert!(topic == LATEST || offsets.eq(read.offset..read.next_offset), "{place:?} has a gap: {read:?}");
         assert!(topic == BRIEF || read.start == 0, "{place:?} has lost its start");
@@ -206,7 +249,7 @@ impl Client {
     }
 
     /// Also returns its end.
-    async fn read_all(&self, place: Place) -> (Log, u64) {
+    pub async fn read_all(&self, place: Place) -> (Log, u64) {
         let (mut log, mut offset) = (Log::new(), 0);
         loop {
             let Ok(read) = self.fetch(place, From::Offset(offset), 0).await else { continue };
@@ -217,12 +260,18 @@ impl Client {
         }
     }
 
-    /// Waits until every function has caught up, and every group has all its replicas in agreement.
-    async fn settle(&self) {
-        for name in [PAYMENTS, BRIEF] {
-            let request = WaitForGroupRequest { name: name.to_owned(), timeout_ms: 10_000 };
-            self.world.insist(request, |broker, request| async move { broker.wait_for_group(request).await }).await;
+    /// For partitions that keep everything, once nothing more is written to them.
+    async fn read_whole(&self, places: &[Place]) -> Vec<Log> {
+        let mut logs = Vec::new();
+        for &place in places {
+            logs.push(self.read_all(place).await.0);
+            self.history.lock().check_whole(place, logs.last().unwrap());
         }
+        logs
+    }
+
+    /// Waits until every group has all its replicas in agreement.
+    async fn settle(&self) {
         loop {
             let verify = |broker: Arc<Broker>, request| async move { broker.verify_cluster(request).await };
             let problems = self.world.insist(VerifyClusterRequest { wait_ms: 5000 }, verify).await.problems;
@@ -238,7 +287,16 @@ impl Client {
 fn record((topic, partition): Place, number: u64) -> Record {
     let value = Bytes::from(format!("{partition}-{number}"));
     let key = Some(format!("key-{}", fastrand::u32(..20)).into());
-    Record { key, value: (topic != LATEST || !one_in(4)).then_some(value), ..Record::default() }
+    let id = one_in(2).then(|| value.clone());
+    Record { key, id, value: (topic != LATEST || !one_in(4)).then_some(value), ..Record::default() }
+}
+
+pub fn retries() -> RetryPolicy {
+    RetryPolicy {
+        attempts_max: Some(ATTEMPTS_MAX),
+        backoff_ms_min: Some(any([0, 20])),
+        backoff_ms_max: Some(any([20, 300])),
+    }
 }
 
 /// As a stream does: all are queued in order before any is waited for.
@@ -249,7 +307,7 @@ async fn pipeline(
 ) -> Result<Vec<Result<ProduceResponse>>> {
     let (mut started, mut answers) = (Vec::new(), Vec::new());
     for request in requests {
-        let produce = broker.start_produce(ProduceRequest { direct, ..request }).await?;
+        let produce = broker.start_produce(NAME, ProduceRequest { direct, ..request }).await?;
         let has_failed = produce.failed;
         started.push(produce);
         if has_failed {

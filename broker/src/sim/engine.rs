@@ -15,7 +15,7 @@ use parking_lot::Mutex;
 use prost::Message;
 
 use super::one_in;
-use crate::store::{Corrupt, Engine, Pairs};
+use crate::store::{Corrupt, Engine, Pairs, pair_bytes};
 
 type Map = BTreeMap<Bytes, Bytes>;
 
@@ -97,8 +97,8 @@ impl Pairs for Map {
     fn scan(&self, keys: Range<Vec<u8>>, bytes_max: usize) -> Result<Vec<(Bytes, Bytes)>> {
         let mut bytes = 0;
         let pairs = self.range(Bytes::from(keys.start)..Bytes::from(keys.end)).take_while(|(key, value)| {
-            bytes += key.len() + value.len();
-            bytes - key.len() - value.len() < bytes_max
+            bytes += pair_bytes(key, value);
+            bytes - pair_bytes(key, value) < bytes_max
         });
         Ok(pairs.map(|(key, value)| (key.clone(), value.clone())).collect())
     }

@@ -3,27 +3,58 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
+use cauce_proto::Error;
 use cauce_record::Record;
-use cauce_runtime::{CompileError, Deployment, Effects, Fault, Input, RunError, StateView};
+use cauce_runtime::{CompileError, Deployment, Effects, Fault, Run, RunError, StateView};
 
 use super::one_in;
 use crate::{
     guest::{Compiler, Guest, Program},
-    store::View,
+    task::States,
 };
 
+pub const ATTEMPTS_MAX: u32 = 3;
+/// With this setting the function fails on some records, and as "yes" never gets past some of those.
+pub const BROKEN: &str = "broken";
+
 /// Counts each key's records. For each it emits the count so far, keyed by the record's value.
-pub struct Counter;
+#[derive(Clone, Copy, Default)]
+pub struct Counter {
+    is_broken: Option<bool>,
+}
+
+/// What a record does to a function that has the setting.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Temper {
+    Mild,
+    /// It succeeds at its last attempt.
+    Flaky,
+    /// While the function is broken, these two become dead letters: at once, and after all attempts.
+    Rejected,
+    Failing,
+}
+
+impl Temper {
+    pub fn of(value: &Option<Bytes>) -> Self {
+        match crc_fast::crc32_iscsi(value.as_deref().unwrap_or_default()) % 20 {
+            0 => Self::Flaky,
+            1 => Self::Rejected,
+            2 => Self::Failing,
+            _ => Self::Mild,
+        }
+    }
+}
 
 impl Compiler for Counter {
     fn compile(&self, _: &[u8]) -> Result<Arc<dyn Program>, CompileError> {
-        Ok(Arc::new(Self))
+        Ok(Arc::new(*self))
     }
 }
 
 impl Program for Counter {
-    fn guest(&self, _: Deployment) -> Box<dyn Guest> {
-        Box::new(Self)
+    fn guest(&self, deployment: Deployment) -> Box<dyn Guest> {
+        let setting = deployment.settings.iter().find(|(name, _)| name == BROKEN);
+        Box::new(Self { is_broken: setting.map(|(_, value)| value == "yes") })
     }
 }
 
@@ -34,16 +65,25 @@ impl Guest for Counter {
 
     fn rest(&mut self) {}
 
-    fn run(&mut self, _: u32, inputs: &[Input], view: &View) -> Result<Effects, RunError<anyhow::Error>> {
+    fn run(&mut self, Run { inputs, mut attempt, .. }: Run, states: &States) -> Result<Effects, RunError<Error>> {
+        assert!(attempt <= ATTEMPTS_MAX, "a record was tried too often");
         if one_in(50) {
             return Err(RunError::Crowded);
         }
         let mut effects = Effects::default();
-        effects.done = fastrand::usize(1..=inputs.len());
-        for (_, Record { key, value, .. }) in &inputs[..effects.done] {
+        for (_, Record { key, value, .. }) in &inputs[..fastrand::usize(1..=inputs.len())] {
+            effects.fault = match (Temper::of(value), self.is_broken) {
+                (Temper::Flaky, Some(_)) if attempt < ATTEMPTS_MAX => Some(Fault::Failed("not yet".to_owned())),
+                (Temper::Rejected, Some(true)) => Some(Fault::Rejected("never".to_owned())),
+                (Temper::Failing, Some(true)) => Some(Fault::Trap("always".to_owned())),
+                _ => None,
+            };
+            if effects.fault.is_some() {
+                break;
+            }
             let state = match effects.states.get(key) {
                 Some(state) => state.clone(),
-                None => StateView::get(view, key.as_deref()).map_err(RunError::State)?,
+                None => states.get(key.as_deref()).map_err(RunError::State)?,
             };
             let count = state.map_or(0, |state| str::from_utf8(&state).unwrap().parse::<u64>().unwrap()) + 1;
             let count = Some(Bytes::from(count.to_string()));
@@ -51,6 +91,7 @@ impl Guest for Counter {
             effects
                 .outputs
                 .push((0, Record { key: value.clone(), value: count, headers: Vec::new(), timestamp: Some(0) }));
+            (effects.done, attempt) = (effects.done + 1, 1);
         }
         Ok(effects)
     }

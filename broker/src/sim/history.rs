@@ -66,22 +66,35 @@ impl History {
     }
 }
 
-/// Each input has one output, with its key's count so far. Returns how many inputs have none.
-pub fn check_counts(inputs: &[Log], outputs: &[Log]) -> u64 {
+/// Each input has at most one output, with its key's count so far. Only one that `may_be_late` is counted after a later
+/// one with its key. Returns the values of the inputs that have none.
+pub fn check_counts(
+    inputs: &[Log],
+    outputs: &[Log],
+    may_be_late: impl Fn(&Option<Bytes>) -> bool,
+) -> BTreeSet<Option<Bytes>> {
     let mut counts = BTreeMap::new();
     for (value, count) in outputs.iter().flat_map(Log::values) {
+        let count: u64 = str::from_utf8(count.as_ref().unwrap()).unwrap().parse().unwrap();
         assert!(counts.insert(value, count).is_none(), "the input {value:?} took effect twice");
     }
-    let mut missed = 0;
+    let mut missed = BTreeSet::new();
     for input in inputs {
-        let mut expected = BTreeMap::<_, u64>::new();
+        let (mut seen, mut latest) = (BTreeMap::<_, Vec<u64>>::new(), BTreeMap::new());
         for (key, value) in input.values() {
             let Some(count) = counts.remove(value) else {
-                missed += 1;
+                missed.insert(value.clone());
                 continue;
             };
-            let expected = expected.entry(key).and_modify(|count| *count += 1).or_insert(1);
-            assert_eq!(*count, Some(expected.to_string().into()), "the state of {key:?} was wrong at {value:?}");
+            seen.entry(key).or_default().push(count);
+            assert!(
+                may_be_late(value) || latest.insert(key, count) < Some(count),
+                "{value:?} overtook another {key:?}"
+            );
+        }
+        for (key, mut counts) in seen {
+            counts.sort_unstable();
+            assert!(counts.iter().copied().eq(1..=counts.len() as u64), "the state of {key:?} was wrong: {counts:?}");
         }
     }
     assert!(counts.is_empty(), "there are outputs for no input: {counts:?}");

@@ -156,7 +156,7 @@ impl Machine {
             disk: Arc::new(self.disk.clone()),
             clock: self.clone(),
             network: port.clone(),
-            compiler: Arc::new(Counter),
+            compiler: Arc::new(Counter::default()),
             open_engine: Box::new(move |dir| Ok(Box::new(SimEngine::open(disk.clone(), dir)?))),
             tuning: world.tuning,
         });

@@ -3,13 +3,26 @@
 //! All that a broker does between its [`Platform`](crate::platform::Platform) and its operations is the production code.
 //! A run sends records and faults for a while, then heals everything, demands progress, and checks the history.
 
+/// Makes one of the broker's operations through [`World::call`], or until it succeeds through [`World::insist`].
+macro_rules! ask {
+    ($world:expr, $operation:ident($($argument:expr),+)) => {
+        $world.call(move |broker| async move { broker.$operation($($argument),+).await }).await
+    };
+    ($world:expr, insist $operation:ident($request:expr)) => {
+        $world.insist($request, |broker, request| async move { broker.$operation(request).await }).await
+    };
+}
+
 mod clients;
 mod engine;
 mod faults;
 mod guest;
 mod history;
+mod letters;
 mod machine;
+mod members;
 mod network;
+mod workers;
 mod world;
 
 use std::{
@@ -61,7 +74,19 @@ fn no_fault_loses_or_doubles_a_record() {
     assert!(failed.is_empty(), "seeds {failed:?} failed. To replay one: scripts/simulate {}", failed[0]);
     println!("seeds {seeds:?} passed: {:?}", total.counts);
     if seeds.end - seeds.start >= SEEDS_DEFAULT.end {
-        for path in ["snapshots", "mends", "wipes", "removals", "records"] {
+        for path in [
+            "snapshots",
+            "mends",
+            "wipes",
+            "removals",
+            "records",
+            "duplicates",
+            "replays",
+            "discards",
+            "halts",
+            "fencings",
+            "lost leases",
+        ] {
             assert!(total.counts.contains_key(path), "no run had any {path}");
         }
     }

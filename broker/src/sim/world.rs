@@ -79,6 +79,7 @@ impl World {
             journal_bytes: any([16 << 10, 64 << 10]),
             store_segment_bytes: any([500, 5000]),
             chunk_bytes: any([300, 3000]),
+            coordinators: any([1, 2]),
         };
         let (weather, machines, outcome) = Default::default();
         Arc::new(Self {

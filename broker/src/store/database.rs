@@ -4,6 +4,8 @@
 //! group u64 | generation u64       -> StorePointer
 //! group u64 | generation u64 | key -> value
 //! ```
+//! A partition's generation holds the index of its records' ids instead.
+//!
 //! A group's log says which generation is in use, so one journal write switches both.
 
 use std::{
@@ -25,6 +27,7 @@ use prost::Message;
 use super::{
     Changes,
     engine::{Corrupt, Engine, Pairs},
+    page::Slice,
 };
 
 /// The version of every Store's key space.
@@ -92,7 +95,7 @@ impl Database {
         self.watch(self.engine.scan(from..vec![0xff; PREFIX_BYTES], bytes_max))
     }
 
-    /// Writes part of another broker's [`Image`].
+    /// Writes keys that no Store is using, such as part of another broker's [`Image`].
     pub fn import(&self, generation: Generation, pairs: &[(Bytes, Bytes)]) -> Result<()> {
         self.watch(self.engine.write(&mut pairs.iter().map(|(key, value)| (generation.key(key), Some(&value[..])))))
     }
@@ -100,6 +103,11 @@ impl Database {
     /// The pairs of an image from the key `from` on.
     pub fn export(&self, image: &Image, from: &[u8], bytes_max: usize) -> Result<Vec<(Bytes, Bytes)>> {
         self.watch(image.pairs.scan(image.generation.keys_from(from), bytes_max)).map(without_prefixes)
+    }
+
+    /// Deletes such keys.
+    pub fn erase_range(&self, generation: Generation, keys: Range<Bytes>) -> Result<()> {
+        self.watch(self.engine.erase(generation.key(&keys.start)..generation.key(&keys.end)))
     }
 
     pub fn flush(&self) -> Result<()> {
@@ -120,14 +128,16 @@ impl Database {
         Ok(pointer)
     }
 
-    pub(super) fn get(&self, generation: Generation, key: &[u8]) -> Result<Option<Bytes>> {
+    pub fn get(&self, generation: Generation, key: &[u8]) -> Result<Option<Bytes>> {
         self.watch(self.engine.get(&generation.key(key)))
     }
 
-    /// All the keys that begin with `space`.
-    pub(super) fn scan(&self, generation: Generation, space: u8) -> Result<Vec<(Bytes, Bytes)>> {
-        let keys = generation.key(&[space])..generation.key(&[space + 1]);
-        self.watch(self.engine.scan(keys, usize::MAX)).map(without_prefixes)
+    /// The first pairs in the range, until they come to about `bytes_max`.
+    pub(super) fn scan(&self, generation: Generation, keys: &Range<Bytes>, bytes_max: usize) -> Result<Slice> {
+        let pairs = self.watch(self.engine.scan(generation.key(&keys.start)..generation.key(&keys.end), bytes_max))?;
+        // The engine has counted the prefixes too.
+        let whole = Slice::of(pairs.into_iter().map(|(key, value)| (key, Some(value))), bytes_max);
+        Ok(whole.without_prefix(PREFIX_BYTES))
     }
 
     /// The pointer and the changes reach the disk together or not at all.

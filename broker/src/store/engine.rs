@@ -5,9 +5,14 @@ use std::ops::Range;
 use anyhow::Result;
 use bytes::Bytes;
 
+/// What a pair takes in memory.
+pub fn pair_bytes(key: &[u8], value: &[u8]) -> usize {
+    key.len() + value.len() + size_of::<(Bytes, Bytes)>()
+}
+
 /// Keys in order.
 pub trait Pairs: Send + Sync {
-    /// The first pairs in the range, until they come to `bytes_max`.
+    /// The first pairs in the range, until their [`pair_bytes`] come to `bytes_max`.
     fn scan(&self, keys: Range<Vec<u8>>, bytes_max: usize) -> Result<Vec<(Bytes, Bytes)>>;
 }
 

@@ -6,6 +6,7 @@
 mod checkpointer;
 mod database;
 mod engine;
+mod page;
 mod replica;
 mod rocks;
 mod session;
@@ -19,9 +20,10 @@ use prost::Message;
 
 pub use checkpointer::Checkpointer;
 pub use database::{Database, Generation, Image, key_after};
-#[cfg(test)]
-pub use engine::Pairs;
 pub use engine::{Corrupt, Engine};
+#[cfg(test)]
+pub use engine::{Pairs, pair_bytes};
+pub use page::{Page, keys_under};
 pub use replica::{Applied, Store};
 pub use rocks::Rocks;
 pub use session::{Commit, Session, View};

@@ -3,6 +3,7 @@
 use std::{
     collections::{BTreeMap, VecDeque},
     mem,
+    ops::Range,
     sync::{Arc, atomic::Ordering},
 };
 
@@ -14,7 +15,7 @@ use parking_lot::Mutex;
 use prost::Message;
 use tokio::sync::oneshot;
 
-use super::{Changes, Database, Generation, Image};
+use super::{Changes, Database, Generation, Image, Page, keys_under, page::Slice};
 use crate::kind;
 
 /// What a change costs in a map, beyond its bytes.
@@ -133,18 +134,23 @@ impl Store {
 
     /// All of one key space, which must be small enough to hold. Consistent only while nothing is being applied. Blocks.
     pub fn scan(&self, space: u8) -> Result<BTreeMap<Bytes, Bytes>> {
-        let layers = self.layers.lock();
-        let newer = layers.all().flatten().filter(|(key, _)| key.first() == Some(&space));
-        let newer: Vec<_> = newer.map(|(key, value)| (key.clone(), value.clone())).collect();
-        drop(layers);
-        let mut pairs = BTreeMap::from_iter(self.database.scan(self.generation, space)?);
-        for (key, value) in newer {
-            match value {
-                Some(value) => pairs.insert(key, value),
-                None => pairs.remove(&key),
-            };
+        Ok(self.page(&keys_under(&[space]), usize::MAX, &[])?.pairs)
+    }
+
+    /// The start of a range, with `overlays` laid over it, oldest first. Each pair is as it was at some time during the
+    /// call. Blocks.
+    pub fn page(&self, keys: &Range<Bytes>, bytes_max: usize, overlays: &[&Changes]) -> Result<Page> {
+        if keys.is_empty() {
+            return Ok(Page::default());
         }
-        Ok(pairs)
+        // Memory comes first, since a checkpoint may move its changes to the database meanwhile.
+        let layers = self.layers.lock();
+        let take =
+            |changes: &Changes| Slice::of(changes.range(keys.clone()).map(|(k, v)| (k.clone(), v.clone())), bytes_max);
+        let newer: Vec<_> = layers.all().chain(overlays.iter().copied()).map(take).collect();
+        drop(layers);
+        let stored = self.database.scan(self.generation, keys, bytes_max)?;
+        Ok(Page::merge([stored].into_iter().chain(newer).collect(), bytes_max))
     }
 
     /// Moves what has been applied into the database, and returns whether there was anything. Only one thread may call it.
@@ -251,6 +257,25 @@ mod tests {
         assert_eq!(database.generations().unwrap(), [GENERATION]);
         database.erase(GENERATION).unwrap();
         assert!(database.generations().unwrap().is_empty() && store.get(b"b1").unwrap().is_none());
+    }
+
+    #[test]
+    fn pages_of_any_size_miss_nothing_in_rocksdb_or_in_memory() {
+        let dir = tempfile::tempdir().unwrap();
+        let store = Store::empty(database(&dir), GENERATION);
+        apply(&store, kind::OPEN, Bytes::new());
+        for (sequence, key) in (0..).zip(["a1", "a3", "a5", "a7", "a9", "a2", "a8"]) {
+            assert!(write(&store, (1, sequence), key, Some("v")));
+            (sequence == 4).then(|| store.checkpoint().unwrap());
+        }
+        for bytes_max in 1..600 {
+            let (mut unread, mut count) = (Some(keys_under(b"a")), 0);
+            while let Some(keys) = unread {
+                let page = store.page(&keys, bytes_max, &[]).unwrap();
+                (unread, count) = (page.next.map(|next| next..keys.end), count + page.pairs.len());
+            }
+            assert_eq!(count, 7, "in pages of {bytes_max} bytes");
+        }
     }
 
     #[test]

@@ -9,7 +9,7 @@ use rocksdb::{
     WriteBatch, WriteBufferManager, WriteOptions,
 };
 
-use super::engine::{Corrupt, Engine, Pairs};
+use super::engine::{Corrupt, Engine, Pairs, pair_bytes};
 
 pub struct Rocks(Arc<DB>);
 
@@ -114,7 +114,7 @@ fn collect(mut cursor: DBRawIterator, bytes_max: usize) -> Result<Vec<(Bytes, By
     let (mut pairs, mut bytes) = (Vec::new(), 0);
     cursor.seek_to_first();
     while let Some((key, value)) = cursor.item().filter(|_| bytes < bytes_max) {
-        bytes += key.len() + value.len() + size_of::<(Bytes, Bytes)>();
+        bytes += pair_bytes(key, value);
         pairs.push((Bytes::copy_from_slice(key), Bytes::copy_from_slice(value)));
         cursor.next();
     }

@@ -1,19 +1,18 @@
-//! The one writer of a Store.
+//! The writers of a Store.
 
-use std::{collections::VecDeque, sync::Arc};
+use std::{collections::VecDeque, ops::Range, sync::Arc};
 
 use bytes::Bytes;
 use cauce_proto::{Error, Result, internal::Link};
 use cauce_replication::GroupId;
+use futures_util::{FutureExt, TryFutureExt, future::BoxFuture};
+use tokio::sync::Mutex;
 
-use super::{Changes, Store, encode};
-use crate::{
-    kind,
-    node::{NodeHandle, Pending},
-};
+use super::{Changes, Page, Store, encode};
+use crate::{kind, node::NodeHandle};
 
 /// Resolves once a session's entry has been applied. After an error the session is of no more use.
-pub type Commit = Pending;
+pub type Commit = BoxFuture<'static, Result<()>>;
 
 /// A chain of entries, each of which takes effect only if all before it did. So a writer may build on changes that have
 /// not committed yet: if one is dropped, or another session opens, the rest are ignored.
@@ -22,14 +21,14 @@ pub struct Session {
     group: GroupId,
     term: u64,
     /// What the Store's head will be once every proposal so far is applied.
-    head: Link,
+    head: Arc<Mutex<Link>>,
     view: View,
 }
 
 /// A Store with a session's unsettled changes laid over it.
 #[derive(Clone)]
 pub struct View {
-    pub store: Arc<Store>,
+    store: Arc<Store>,
     /// Oldest first.
     unsettled: VecDeque<Arc<Changes>>,
 }
@@ -44,16 +43,28 @@ impl Session {
         let opened = node.write(group, term, kind::OPEN, Bytes::new()).await.await;
         // Whether or not that entry commits, it changes no data.
         let session = opened.map_err(|error| if error.is_retryable() { error } else { Error::unavailable(error) })?;
-        let view = View { store, unsettled: VecDeque::new() };
-        Ok(Self { node: node.clone(), group, term, head: Link { session, sequence: 0 }, view })
+        let head = Mutex::new(Link { session, sequence: 0 }).into();
+        Ok(Self { node: node.clone(), group, term, head, view: View::of(store) })
+    }
+
+    /// Another writer in the same chain. Neither sees what the other has not settled, so each needs keys of its own.
+    pub fn share(&self) -> Self {
+        let Self { node, group, term, head, view } = self;
+        Self { node: node.clone(), group: *group, term: *term, head: head.clone(), view: View::of(view.store.clone()) }
     }
 
     /// Proposes `changes`, which the view shows from now on. Call [`settle`](Self::settle) once they have committed.
+    /// No changes make no entry, and commit if the leadership turns out to have lasted until now.
     pub async fn propose(&mut self, changes: Changes) -> Commit {
-        let payload = encode(self.head, &changes);
-        self.head.sequence += 1;
-        self.view.unsettled.push_back(changes.into());
-        self.node.write(self.group, self.term, kind::WRITE, payload).await
+        let changes = Arc::new(changes);
+        self.view.unsettled.push_back(changes.clone());
+        if changes.is_empty() {
+            return confirm(self.node.clone(), self.group, self.term).boxed();
+        }
+        let mut head = self.head.lock().await;
+        let pending = self.node.write(self.group, self.term, kind::WRITE, encode(*head, &changes)).await;
+        head.sequence += 1;
+        pending.map_ok(drop).boxed()
     }
 
     /// The oldest unsettled proposal has committed, so the Store itself shows it now.
@@ -72,12 +83,29 @@ impl Session {
     }
 }
 
+/// A follower can confirm too, but only once it has heard of the later term.
+async fn confirm(node: NodeHandle, group: GroupId, term: u64) -> Result<()> {
+    node.confirm(group).await?;
+    let leadership = node.directory().leadership(group).unwrap_or_default();
+    if leadership.term == Some(term) { Ok(()) } else { Err(Error::not_leader(leadership.leader)) }
+}
+
+/// Reads block.
 impl View {
-    /// Blocks.
+    pub fn of(store: Arc<Store>) -> Self {
+        Self { store, unsettled: VecDeque::new() }
+    }
+
     pub fn get(&self, key: &[u8]) -> anyhow::Result<Option<Bytes>> {
         match self.unsettled.iter().rev().find_map(|changes| changes.get(key)) {
             Some(value) => Ok(value.clone()),
             None => self.store.get(key),
         }
+    }
+
+    /// The start of a range, with `draft` laid over it.
+    pub fn page(&self, keys: &Range<Bytes>, bytes_max: usize, draft: &Changes) -> anyhow::Result<Page> {
+        let overlays: Vec<_> = self.unsettled.iter().map(|changes| &**changes).chain([draft]).collect();
+        self.store.page(keys, bytes_max, &overlays)
     }
 }

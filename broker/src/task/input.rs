@@ -16,18 +16,25 @@ use tokio::sync::OwnedSemaphorePermit;
 use super::Task;
 
 const FETCH_BYTES: u32 = 1 << 20;
-/// How long a task whose input has no sound replica here waits before it looks again for one.
-const REMOTE_WAIT_MS: u32 = 1000;
 /// Decoding stops at either of these, since a compressed batch can hold far more than it weighs.
 const DECODED_RECORDS_MAX: usize = 8192;
 const DECODED_BYTES_MAX: usize = 2 << 20;
+
+/// What a task needs for its next step.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Want {
+    /// Those from this offset on.
+    Records(u64),
+    /// Only a turn, since it has something to run again. Any records from this offset on may come along.
+    Turn(Option<u64>),
+}
 
 /// Fetches from one partition.
 pub struct Source {
     task: Task,
     group: GroupId,
     /// Kept here, so that a wait that is interrupted keeps its place in line.
-    fetch: Option<BoxFuture<'static, Result<Backlog>>>,
+    fetch: Option<(Want, BoxFuture<'static, Result<Backlog>>)>,
 }
 
 impl Source {
@@ -35,55 +42,42 @@ impl Source {
         Self { task, group, fetch: None }
     }
 
-    /// Waits for records from `offset` on. Until it has returned, every call must give the same offset.
-    pub async fn read(&mut self, offset: u64) -> Result<Backlog> {
-        let backlog = self.fetch.get_or_insert_with(|| fetch(self.task.clone(), self.group, offset).boxed()).await;
+    /// Gives up a read for anything else, and whatever it holds.
+    pub fn keep_for(&mut self, want: Option<Want>) {
+        self.fetch.take_if(|(begun, _)| Some(*begun) != want);
+    }
+
+    pub async fn read(&mut self, want: Want) -> Result<Backlog> {
+        let (begun, fetch) =
+            self.fetch.get_or_insert_with(|| (want, fetch(self.task.clone(), self.group, want).boxed()));
+        assert!(*begun == want);
+        let backlog = fetch.await;
         self.fetch = None;
         backlog
     }
-
-    /// Gives up a read that will not be awaited for a while, and whatever it holds.
-    pub fn cancel(&mut self) {
-        self.fetch = None;
-    }
 }
 
-async fn fetch(task: Task, group: GroupId, offset: u64) -> Result<Backlog> {
-    let from = Some(From::Offset(offset));
-    let request =
-        FetchRequest { from, bytes_max: FETCH_BYTES, encoded: true, skip_expired: true, ..Default::default() };
+async fn fetch(Task { broker, shares, .. }: Task, group: GroupId, want: Want) -> Result<Backlog> {
     loop {
-        await_records(&task, group, offset, &request).await?;
-        let turn = task.shares.turns.clone().acquire_owned().await.ok();
-        let fetched = task.broker.fetch_from(group, &request).await?;
-        if fetched.next_offset > offset {
-            return Ok(Backlog {
-                offset: fetched.offset,
-                offset_end: Some(fetched.next_offset),
-                expired: fetched.offset.saturating_sub(offset),
-                _turn: turn,
-                batches: fetched.batches.into(),
-                ..Backlog::default()
-            });
+        // An idle task must not sit on a turn.
+        let offset = match want {
+            Want::Records(offset) => broker.await_more(group, offset).await.map(|()| Some(offset))?,
+            Want::Turn(offset) => offset.filter(|&offset| broker.local_end(group).is_none_or(|end| end > offset)),
+        };
+        let mut backlog = Backlog { _turn: shares.turns.clone().acquire_owned().await.ok(), ..Backlog::default() };
+        if let Some(offset) = offset {
+            let from = Some(From::Offset(offset));
+            let request =
+                FetchRequest { from, bytes_max: FETCH_BYTES, encoded: true, skip_expired: true, ..Default::default() };
+            let fetched = broker.fetch_from(group, &request).await?;
+            (backlog.offset, backlog.expired) = (fetched.offset, fetched.offset.saturating_sub(offset));
+            (backlog.offset_end, backlog.batches) =
+                (Some(fetched.next_offset).filter(|&next| next > offset), fetched.batches.into());
+        }
+        if !backlog.is_empty() || matches!(want, Want::Turn(_)) {
+            return Ok(backlog);
         }
     }
-}
-
-/// An idle task must not sit on a turn. It may return early.
-async fn await_records(task: &Task, group: GroupId, offset: u64, request: &FetchRequest) -> Result<()> {
-    let directory = task.broker.directory();
-    let mut needs = directory.needs.subscribe();
-    match directory.replica(group).filter(|_| directory.need(group).is_none()) {
-        Some(mut replica) => tokio::select! {
-            _ = replica.progress.wait_for(|progress| progress.bounds.end > offset) => {}
-            _ = needs.wait_for(|needs| needs.contains_key(&group)) => {}
-        },
-        None => {
-            let probe = FetchRequest { bytes_max: 1, wait_ms: REMOTE_WAIT_MS, ..request.clone() };
-            task.broker.fetch_from(group, &probe).await?;
-        }
-    }
-    Ok(())
 }
 
 /// Records that have been fetched and not yet processed.

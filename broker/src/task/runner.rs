@@ -1,116 +1,128 @@
 //! A task's loop, for as long as one session on its leader lasts.
 
-use std::{collections::VecDeque, convert::Infallible, sync::Arc, time::Duration};
+use std::{convert::Infallible, sync::Arc, time::Duration};
 
-use cauce_proto::{Error, Result, internal::FunctionRecord};
-use tokio::time::{Instant, sleep, sleep_until};
+use cauce_proto::{
+    Error, Result,
+    internal::{FunctionRecord, Halt, command::Kind},
+};
+use tokio::{
+    task::JoinSet,
+    time::{Instant, sleep},
+};
 
 use super::{
     Task,
-    courier::Courier,
-    input::{Backlog, Source},
-    ledger::{Ledger, Parcels, Posting, initial_progress},
+    books::TaskBooks,
+    input::{Backlog, Source, Want},
     worker::Worker,
 };
 use crate::{
-    broker::blocking,
+    broker::Broker,
     catalog::Catalog,
+    ledger::{Courier, Desk, Draft, Event, Keys, due},
     modules,
-    store::{Commit, Session},
+    store::Session,
 };
 
-/// How many entries may be on their way to a majority while the guest runs on.
-const COMMITS_MAX: usize = 4;
-/// How long deliveries wait to be recorded along with the next step.
-const SWEEP_DELAY: Duration = Duration::from_millis(20);
 /// How long a guest that has nothing to do keeps its memory.
 const REST_DELAY: Duration = Duration::from_secs(1);
 /// How long to wait when other tasks hold all the memory for guests or for outboxes.
 const CROWDED_DELAY: Duration = Duration::from_millis(20);
+/// An outbox that has been full for this long is shown as the reason for the lag.
+const STUCK_DELAY: Duration = Duration::from_secs(1);
+/// Between the entries that delete cleared state.
+const PURGE_DELAY: Duration = Duration::from_millis(20);
+const HALT_RETRY_DELAY: Duration = Duration::from_millis(200);
 
 pub struct Runner {
     task: Task,
-    session: Session,
-    ledger: Ledger,
-    /// Oldest first, each with the parcels that it releases.
-    commits: VecDeque<(Commit, Parcels)>,
-    courier: Courier,
-    /// Absent while the function is paused or a record has failed.
+    desk: Desk<TaskBooks>,
+    /// Absent while the function is paused or the task has stopped itself.
     work: Option<(Source, Worker)>,
-    sweep_at: Option<Instant>,
+    /// Asks for the whole function to be paused, once the task has stopped itself.
+    halting: JoinSet<()>,
     rest_at: Option<Instant>,
+    stuck_at: Option<Instant>,
+    purge_at: Instant,
 }
 
 impl Runner {
     pub async fn run(task: Task) -> Result<Infallible> {
-        let session = Session::open(&task.broker.node, task.group).await?;
-        let (store, initial) =
-            (session.view().store, initial_progress(&*function_in(&task.broker.catalog(), &task)?, task.number));
-        let (ledger, parcels) = blocking(move || Ledger::load(&store, initial).map_err(Error::internal)).await?;
+        let (broker, partition) = (task.broker.clone(), task.partition);
+        let session = Session::open(&broker.node, task.group).await?;
+        let (function, clock) = (function_in(&broker.catalog(), &task)?, broker.platform.clock.clone());
+        let courier = Courier::new(broker.clone(), task.group, task.shares.outboxes.clone());
+        let load = move |stored: &Draft| TaskBooks::load(stored, function, partition, clock);
+        let desk = Desk::open(&broker, session, Keys(None), courier, load).await?;
 
         // The last leader may have known a revision that has not reached this broker yet.
-        let mut catalogs = task.broker.directory().catalog.subscribe();
-        let current = |catalog: &Arc<Catalog>| {
-            function_in(catalog, &task).map_or(true, |function| function.revision >= ledger.revision())
-        };
+        let (mut catalogs, revision) = (broker.directory().catalog.subscribe(), desk.books().progress.revision);
+        let current =
+            |catalog: &Arc<Catalog>| function_in(catalog, &task).map_or(true, |function| function.revision >= revision);
         let catalog = catalogs.wait_for(current).await.map_err(Error::unavailable)?.clone();
 
-        let mut courier = Courier::new(task.clone());
-        courier.expect(&parcels);
-        courier.dispatch(parcels);
-        let mut runner = Self {
-            task,
-            session,
-            ledger,
-            commits: VecDeque::new(),
-            courier,
-            work: None,
-            sweep_at: None,
-            rest_at: None,
-        };
+        let (halting, purge_at) = (JoinSet::new(), Instant::now());
+        let mut runner = Self { task, desk, work: None, halting, rest_at: None, stuck_at: None, purge_at };
         runner.adopt(&catalog).await?;
         loop {
-            let (has_room, may_propose) = (runner.courier.has_room(), runner.commits.len() < COMMITS_MAX);
-            if let Some((source, worker)) = &mut runner.work {
-                // What a task cannot use now, its turn included, goes back for others. It can be fetched again.
-                if !has_room || worker.backlog.is_empty() {
-                    worker.backlog = Backlog::default();
-                }
-                if !has_room || !may_propose {
-                    source.cancel();
-                }
-            }
+            let (has_room, may_post) = (runner.desk.has_outbox_room(), runner.desk.may_post());
+            let (want, rerun_at) = runner.plan(has_room, may_post);
+            let purge_at = runner.desk.books().progress.has_stale_state.then_some(runner.purge_at);
             tokio::select! {
                 biased;
-                Some(committed) = next_commit(&mut runner.commits) => {
-                    runner.courier.dispatch(committed?);
-                    runner.session.settle();
-                }
-                Some(delivery) = runner.courier.delivered() => {
-                    runner.ledger.mark_delivered(delivery?);
-                    runner.sweep_at.get_or_insert_with(|| Instant::now() + SWEEP_DELAY);
-                }
+                event = runner.desk.next() => runner.attend(event?).await?,
                 Ok(()) = catalogs.changed() => {
                     let catalog = catalogs.borrow_and_update().clone();
-                    if function_in(&catalog, &runner.task)?.revision > runner.ledger.revision() {
+                    if function_in(&catalog, &runner.task)?.revision > runner.desk.books().progress.revision {
                         runner.adopt(&catalog).await?;
                     }
                 }
-                Some(ready) = next_input(&mut runner.work, runner.ledger.offset()), if has_room && may_propose => {
+                Some(()) = due(purge_at), if may_post => {
+                    runner.desk.post(TaskBooks::purge).await?;
+                    runner.purge_at = Instant::now() + PURGE_DELAY;
+                }
+                Some(ready) = next_input(&mut runner.work, want) => {
                     ready?;
                     runner.step().await?;
                 }
-                Some(()) = due(&mut runner.sweep_at), if may_propose => {
-                    if let Some(posting) = runner.ledger.sweep() {
-                        runner.propose(posting).await;
-                    }
-                }
-                Some(()) = due(&mut runner.rest_at) => {
+                Some(()) = due(rerun_at) => {}
+                Some(()) = due(runner.stuck_at), if may_post => runner.note_outbox_full().await?,
+                Some(()) = due(runner.rest_at) => {
+                    runner.rest_at = None;
                     runner.work.iter_mut().for_each(|(_, worker)| worker.guest.rest());
                 }
                 // Room may also be made by another task's delivery.
                 () = sleep(CROWDED_DELAY), if !has_room => {}
             }
+        }
+    }
+
+    /// What to wait for before the next step, if there can be one, and when to plan again.
+    fn plan(&mut self, has_room: bool, may_post: bool) -> (Option<Want>, Option<Instant>) {
+        let tally = self.desk.tally();
+        let books = self.desk.books();
+        let is_news = has_room == books.progress.outbox_full;
+        self.stuck_at = is_news.then(|| self.stuck_at.unwrap_or_else(|| Instant::now() + STUCK_DELAY));
+
+        let Some((source, worker)) = &mut self.work else { return (None, None) };
+        let (offset, rerun_at) = (books.takes_input(&tally).then(|| books.offset()), books.rerun_at(&tally));
+        let has_rerun = rerun_at.is_some_and(|at| at <= Instant::now());
+        // What a task cannot use now, its turn included, goes back for others. It can be fetched again.
+        if !has_room || offset.is_none() || worker.backlog.is_empty() {
+            worker.backlog = Backlog::default();
+        }
+        let want = if has_rerun { Some(Want::Turn(offset)) } else { offset.map(Want::Records) };
+        let want = want.filter(|_| has_room && may_post);
+        source.keep_for(want);
+        (want, rerun_at.filter(|_| !has_rerun))
+    }
+
+    async fn attend(&mut self, event: Event) -> Result<()> {
+        match event {
+            Event::Progress => Ok(()),
+            Event::Sweep => self.desk.sweep().await,
+            Event::Order(order, reply) => self.desk.serve(reply, |books, draft| books.obey(draft, order.kind)).await,
         }
     }
 
@@ -120,40 +132,57 @@ impl Runner {
         self.work = None;
         let module =
             if function.paused.is_none() { Some(self.task.broker.modules.load(&function).await?) } else { None };
-        if function.revision > self.ledger.revision() {
-            let posting = self.ledger.adopt(&function);
-            self.propose(posting).await;
-        }
-        let Some(module) = module.filter(|_| !self.ledger.has_failed()) else { return Ok(()) };
+        let adopted = function.clone();
+        self.desk.post(|books, draft| books.adopt(draft, adopted)).await?;
+        let Some(module) = module.filter(|_| !self.check_failure()) else { return Ok(()) };
 
         let topic =
             |id| catalog.topics.get(&id).ok_or_else(|| Error::internal("a function that is not paused lacks a topic"));
-        let input = topic(function.inputs[0].topic)?.partitions[self.task.number].group;
+        let input = topic(function.inputs[0].topic)?.partitions[self.task.partition as usize].group;
         let outputs =
             function.outputs.iter().map(|output| Ok((output.topic, topic(output.topic)?.partitions.len() as u32)));
         let (outputs, guest) = (outputs.collect::<Result<_>>()?, modules::guest(&module, &function, catalog));
-        let worker =
-            Worker { function, partition: self.task.number as u32, guest, outputs, backlog: Backlog::default() };
+        let worker = Worker { guest, outputs, backlog: Backlog::default(), turn: 0 };
         self.work = Some((Source::new(self.task.clone(), input), worker));
         Ok(())
     }
 
     async fn step(&mut self) -> Result<()> {
-        let ((source, mut worker), view) = (self.work.take().expect("only work has input"), self.session.view());
-        let (step, worker) = blocking(move || worker.step(&view).map(|step| (step, worker))).await?;
-        match step.map(|step| self.ledger.record(step)) {
-            Some(posting) => self.propose(posting).await,
-            None => sleep(CROWDED_DELAY).await,
+        let (source, mut worker) = self.work.take().expect("only work has input");
+        let (has_run, worker) =
+            self.desk.post(|books, draft| worker.step(books, draft).map(|has_run| (has_run, worker))).await?;
+        if !has_run {
+            sleep(CROWDED_DELAY).await;
         }
         self.rest_at = Some(Instant::now() + REST_DELAY);
-        self.work = (!self.ledger.has_failed()).then_some((source, worker));
+        self.work = (!self.check_failure()).then_some((source, worker));
         Ok(())
     }
 
-    async fn propose(&mut self, Posting { changes, parcels }: Posting) {
-        self.courier.expect(&parcels);
-        self.commits.push_back((self.session.propose(changes).await, parcels));
-        self.sweep_at = None;
+    async fn note_outbox_full(&mut self) -> Result<()> {
+        let is_full = !self.desk.has_outbox_room();
+        self.desk.books().progress.outbox_full = is_full;
+        self.desk.sweep().await
+    }
+
+    /// Whether the task has stopped itself, in which case it has the rest of the function paused.
+    fn check_failure(&mut self) -> bool {
+        let books = self.desk.books();
+        let Some(why) = books.progress.failure.clone() else { return false };
+        // The guest's message may quote a record, so it stays out of the broker's log.
+        tracing::warn!(function = books.function.name, task = books.partition, "pausing after a run of dead letters");
+        self.halting = JoinSet::new();
+        self.halting.spawn(halt(
+            self.task.broker.clone(),
+            Halt { function: self.task.function, revision: books.progress.revision, why },
+        ));
+        true
+    }
+}
+
+async fn halt(broker: Arc<Broker>, halt: Halt) {
+    while broker.command(Kind::Halt(halt.clone())).await.is_err() {
+        sleep(HALT_RETRY_DELAY).await;
     }
 }
 
@@ -161,22 +190,11 @@ fn function_in(catalog: &Catalog, task: &Task) -> Result<Arc<FunctionRecord>> {
     catalog.functions.get(&task.function).cloned().ok_or_else(|| Error::unavailable("the function has been deleted"))
 }
 
-// Each of these returns `None` at once if there is nothing to wait for, and is safe to interrupt.
-
-async fn next_commit(commits: &mut VecDeque<(Commit, Parcels)>) -> Option<Result<Parcels>> {
-    let committed = (&mut commits.front_mut()?.0).await;
-    commits.pop_front().map(|(_, parcels)| committed.map(|_| parcels))
-}
-
-async fn next_input(work: &mut Option<(Source, Worker)>, offset: u64) -> Option<Result<()>> {
-    let (source, worker) = work.as_mut()?;
+/// Returns `None` at once if there is nothing to wait for. It is safe to interrupt.
+async fn next_input(work: &mut Option<(Source, Worker)>, want: Option<Want>) -> Option<Result<()>> {
+    let ((source, worker), want) = (work.as_mut()?, want?);
     if worker.backlog.is_empty() {
-        return Some(source.read(offset).await.map(|backlog| worker.backlog = backlog));
+        return Some(source.read(want).await.map(|backlog| worker.backlog = backlog));
     }
     Some(Ok(()))
-}
-
-async fn due(deadline: &mut Option<Instant>) -> Option<()> {
-    sleep_until((*deadline)?).await;
-    deadline.take().map(drop)
 }

@@ -6,14 +6,16 @@
 use std::{sync::Arc, time::Duration};
 
 use aws_lc_rs::digest::{SHA256, digest};
+use bytes::Bytes;
 use cauce_proto::{
     Error, Result,
-    internal::{Cleaning, Compaction},
+    internal::{BatchTags, Cleaning, Compaction},
     v1::DiskState,
 };
 use cauce_record::Batch;
 use cauce_replication::GroupId;
-use cauce_storage::{Entry, Rewrite, Seek};
+use cauce_storage::{Entry, Envelope, Rewrite, Seek};
+use prost::Message;
 use tokio::time::sleep;
 
 use super::Local;
@@ -172,7 +174,7 @@ impl Job {
         if entry.index > index || (envelope.kind == kind::BATCH && envelope.offset >= pass.end) {
             return Ok(Some(entry));
         } else if envelope.kind != kind::BATCH {
-            return Ok(None);
+            return Ok(self.ids_of(entry));
         }
         let keep = |offset, key: Option<&[u8]>, value: Option<&[u8]>| {
             // A record without a key is from before the topic was compacted.
@@ -186,9 +188,21 @@ impl Job {
             }
             stays
         };
-        let Some(batch) = Batch::parse(entry.payload)?.retain(keep)? else { return Ok(None) };
+        let Some(batch) = Batch::parse(entry.payload.clone())?.retain(keep)? else { return Ok(self.ids_of(entry)) };
         (envelope.time_max, entry.payload) = (batch.timestamp_max(), batch.bytes().clone());
         Ok(Some(entry))
+    }
+
+    /// Ids outlive their records, or an old value that was sent again would supersede the latest.
+    fn ids_of(&self, entry: Entry) -> Option<Entry> {
+        let Envelope { kind: kind::BATCH | kind::IDS, append_time, ref tags, .. } = entry.envelope else { return None };
+        let stays = append_time >= self.compaction.ids_from
+            && BatchTags::decode(tags.clone()).is_ok_and(|tags| !tags.ids.is_empty());
+        stays.then(|| Entry {
+            envelope: Envelope { kind: kind::IDS, offset_count: 0, ..entry.envelope },
+            payload: Bytes::new(),
+            ..entry
+        })
     }
 
     /// Blocks.

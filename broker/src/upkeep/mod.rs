@@ -23,14 +23,17 @@ pub use warden::{Removed, check_membership};
 
 use crate::{
     broker::Broker,
+    coordinator, ids,
     node::{Progress, Published},
     task,
 };
 
-/// Runs tasks and all upkeep for as long as it is polled. It returns only when the broker must stop, and says why.
+/// Runs tasks, coordinators and all upkeep for as long as it is polled. It returns only when the broker must stop, and says why.
 pub async fn run(broker: Arc<Broker>) -> anyhow::Error {
     let mut jobs = JoinSet::new();
     jobs.spawn(task::supervise(broker.clone()));
+    jobs.spawn(coordinator::supervise(broker.clone()));
+    jobs.spawn(ids::follow(broker.clone()));
     jobs.spawn(retention::enforce(broker.clone()));
     jobs.spawn(janitor::sweep(broker.clone()));
     jobs.spawn(cleaner::clean(broker.clone()));

@@ -138,7 +138,13 @@ impl Partition<'_> {
             return Ok(None);
         }
         let end = self.offset_at(self.now.saturating_sub(self.topic.compaction_lag_ms)).await?;
-        Ok((has_waste || end > last.end).then_some(CompactTags { tombstones_before, start: bounds.start, end }))
+        let ids_from = self.now.saturating_sub(self.topic.id_window_ms);
+        Ok((has_waste || end > last.end).then_some(CompactTags {
+            tombstones_before,
+            start: bounds.start,
+            end,
+            ids_from,
+        }))
     }
 
     /// Of the first record that was appended at `time` or later, or else the end.

@@ -6,29 +6,29 @@ use anyhow::{Context, Result, ensure};
 use bytesize::ByteSize;
 use cauce_client::{
     Client, Deployment,
-    v1::{Edge, Function},
+    v1::{Function, Hold},
 };
 use serde_json::{Value, json};
 
 use super::group;
 use crate::{
     args,
-    output::{Output, confirm, inert, note},
+    output::{Output, cell, confirm, inert, note},
 };
 
 #[derive(clap::Subcommand)]
 pub enum Command {
     /// Create a function, or upgrade it keeping its offsets, its state and the options not given
-    Deploy(Deploy),
+    Deploy(Box<Deploy>),
     /// List the functions
     List,
     /// Show a function's deployment and progress
     Describe { name: String },
     /// Stop a function from taking input
     Pause { name: String },
-    /// Let a function take input again. A record that failed gets another try
+    /// Let a function take input again
     Resume { name: String },
-    /// Delete a function with its offsets and state
+    /// Delete a function with its offsets, state and dead letters
     Delete {
         name: String,
         /// Do not ask first
@@ -51,7 +51,7 @@ pub struct Deploy {
     output: Option<String>,
     /// Where a new function begins
     #[arg(long, value_enum, default_value = "earliest")]
-    from: From,
+    from: args::Beginning,
     /// A setting for the function's own code; repeat it for each
     #[arg(long, value_name = "KEY=VALUE", value_parser = setting)]
     set: Vec<(String, String)>,
@@ -64,12 +64,25 @@ pub struct Deploy {
     /// The most processor time for one record [default: 1s]
     #[arg(long, value_name = "TIME", value_parser = humantime::parse_duration)]
     max_record_time: Option<Duration>,
+    #[command(flatten)]
+    retries: args::Retries,
+    /// What waits while a record is retried [default: partition]
+    #[arg(long, value_enum, value_name = "WHAT")]
+    hold: Option<Held>,
+    /// With --hold key, the most records that each task holds back [default: 10000]
+    #[arg(long, value_name = "N")]
+    max_held: Option<u32>,
+    /// Pause after this many dead letters in a row on one task, or never with 0 [default: 100]
+    #[arg(long, value_name = "N")]
+    pause_after: Option<u32>,
 }
 
 #[derive(Clone, clap::ValueEnum)]
-enum From {
-    Earliest,
-    Latest,
+enum Held {
+    /// All later records of its partition
+    Partition,
+    /// Only the later records with its key
+    Key,
 }
 
 pub async fn run(command: Command, client: &Client, out: Output) -> Result<()> {
@@ -98,8 +111,8 @@ pub async fn run(command: Command, client: &Client, out: Output) -> Result<()> {
         Command::Describe { name } => {
             let (function, group) = (client.describe_function(&name).await?, client.describe_group(&name).await?);
             let mut value = to_json(&function);
-            (value["state"], value["group"]) = (group::state(&group).into(), group::to_json(&name, &group));
-            out.show(&value, format_args!("{}\n{}", to_text(&function), group::to_text(&name, &group)))
+            (value["state"], value["group"]) = (group::state(&group).into(), group::to_json(&group));
+            out.show(&value, format_args!("{}\n{}", to_text(&function), group::to_text(&group)))
         }
         Command::Pause { name } => {
             client.pause_function(&name).await?;
@@ -110,7 +123,7 @@ pub async fn run(command: Command, client: &Client, out: Output) -> Result<()> {
             out.show(&json!({"name": name}), format_args!("Resumed function {name}."))
         }
         Command::Delete { name, force } => {
-            confirm(force, format_args!("function {name} with its offsets and state"))?;
+            confirm(force, format_args!("function {name} with its offsets, state and dead letters"))?;
             client.delete_function(&name).await?;
             out.show(&json!({"name": name}), format_args!("Deleted function {name}."))
         }
@@ -130,25 +143,17 @@ impl Deploy {
         deployment = self.output.into_iter().fold(deployment, Deployment::output);
         deployment = self.unset.into_iter().fold(deployment, Deployment::unset);
         deployment = self.set.into_iter().fold(deployment, |deployment, (name, value)| deployment.set(name, value));
-        Ok(deployment.from(match self.from {
-            From::Earliest => Edge::Earliest,
-            From::Latest => Edge::Latest,
-        }))
+        let hold = self
+            .hold
+            .map_or(Hold::Unspecified, |held| if matches!(held, Held::Key) { Hold::Key } else { Hold::Partition });
+        deployment = deployment.retries(self.retries.into()).hold(hold).held_max(self.max_held);
+        Ok(deployment.dead_letter_run_max(self.pause_after).from(self.from.into()))
     }
 }
 
 fn setting(text: &str) -> Result<(String, String), &'static str> {
     let pair = text.split_once('=').filter(|(name, _)| !name.is_empty());
     pair.map(|(name, value)| (name.to_owned(), value.to_owned())).ok_or("expected KEY=VALUE")
-}
-
-fn cell(value: &Value) -> String {
-    match value {
-        Value::Null => String::new(),
-        Value::String(text) => text.clone(),
-        Value::Array(items) => items.iter().map(cell).collect::<Vec<_>>().join(","),
-        other => other.to_string(),
-    }
 }
 
 fn to_json(function: &Function) -> Value {
@@ -162,6 +167,10 @@ fn to_json(function: &Function) -> Value {
         "settings": function.settings,
         "memory_bytes_max": function.memory_bytes_max,
         "record_ms_max": function.record_ms_max,
+        "retries": function.retries.map(group::retries_to_json),
+        "hold": if function.hold() == Hold::Key { "key" } else { "partition" },
+        "held_max": function.held_max,
+        "dead_letter_run_max": function.dead_letter_run_max,
         "tasks": function.tasks,
         "paused": function.paused,
     })
@@ -172,9 +181,20 @@ fn to_text(function: &Function) -> String {
     let (inputs, outputs, memory) =
         (function.inputs.join(", "), function.outputs.join(", "), ByteSize(function.memory_bytes_max));
     let settings: Vec<_> = function.settings.iter().map(|(name, value)| inert(&format!("{name}={value}"))).collect();
+    let retries = group::retries_to_text(function.retries.unwrap_or_default());
+    let hold = if function.hold() == Hold::Key {
+        format!("the key, up to {} records", function.held_max)
+    } else {
+        "the partition".into()
+    };
+    let pause = match function.dead_letter_run_max {
+        0 => String::new(),
+        count => format!("; it pauses after {count} dead letters in a row"),
+    };
     format!(
         "Function  {name}, version {version}\nModule    sha256 {module_sha256}\nInput     {inputs}\nOutput    {outputs}\n\
-         Settings  {}\nLimits    {memory} for each task, {record_ms_max} ms for each record\n",
+         Settings  {}\nLimits    {memory} for each task, {record_ms_max} ms for each record\n\
+         Retries   {retries}, holding back {hold}{pause}\n",
         settings.join(" ")
     )
 }

@@ -13,7 +13,7 @@ use serde_json::json;
 use crate::{
     contexts::Target,
     input::{self, Fields, Form, Input, Row},
-    output::Output,
+    output::{Output, counted},
 };
 
 /// How long an outage may last, whether it is under way at the start or comes later.
@@ -33,8 +33,11 @@ pub struct Args {
     /// The field that has each record's time, in ISO 8601. Without a zone it is UTC
     #[arg(long, value_name = "FIELD")]
     time: Option<String>,
+    /// The field that has each record's id. One whose id its partition has taken lately is not stored again
+    #[arg(long, value_name = "FIELD")]
+    id: Option<String>,
     /// Whole records instead, one on each line, as `consume --json` prints them
-    #[arg(long, value_name = "FILE", conflicts_with_all = ["file", "key", "time"])]
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["file", "key", "time", "id"])]
     records: Option<PathBuf>,
     /// none, lz4 or zstd
     #[arg(long, value_name = "CODEC", default_value = "none")]
@@ -44,7 +47,7 @@ pub struct Args {
 pub async fn run(args: Args, target: &Target, out: Output) -> Result<()> {
     let (path, form) = match args.records {
         Some(path) => (Some(path), Form::Records),
-        None => (args.file, Form::Rows(Fields { key: args.key, time: args.time })),
+        None => (args.file, Form::Rows(Fields { key: args.key, time: args.time, id: args.id })),
     };
     let source = input::Source::open(path)?;
     let options = ProducerOptions::default().compression(args.compression).delivery_timeout(OUTAGE_MAX);
@@ -63,19 +66,23 @@ pub async fn run(args: Args, target: &Target, out: Output) -> Result<()> {
         format!("{stored} records were stored, {} more may have been, and no others were sent", queued - stored)
     })?;
     sent.with_context(|| format!("the first {stored} records were stored, and no others were sent"))?;
-    let (seconds, plural) = (began.elapsed().as_secs_f64(), if stored == 1 { "" } else { "s" });
+    let (seconds, duplicates) = (began.elapsed().as_secs_f64(), producer.duplicates());
+    let skipped =
+        if duplicates == 0 { String::new() } else { format!(" Skipped {}.", counted(duplicates, "duplicate")) };
     out.show(
-        &json!({"topic": topic, "records": stored}),
-        format_args!("Produced {stored} record{plural} to {topic} in {seconds:.1} s."),
+        &json!({"topic": topic, "records": stored - duplicates, "duplicates": duplicates}),
+        format_args!("Produced {} to {topic} in {seconds:.1} s.{skipped}", counted(stored - duplicates, "record")),
     )
 }
 
 async fn send(input: Input, producer: &Producer, progress: &ProgressBar, queued: &mut u64) -> Result<()> {
     for row in input.rows {
-        let Row { partition, record } = row?;
-        match partition {
-            Some(partition) => producer.send_to(partition, record).await?,
-            None => producer.send(record).await?,
+        let Row { partition, id, record } = row?;
+        match (partition, id) {
+            (None, None) => producer.send(record).await?,
+            (Some(partition), None) => producer.send_to(partition, record).await?,
+            (None, Some(id)) => producer.send_once(id, record).await?,
+            (Some(partition), Some(id)) => producer.send_once_to(partition, id, record).await?,
         };
         *queued += 1;
         progress.set_position(*queued);

@@ -1,18 +1,19 @@
 //! `cauce topic`
 
-use std::time::Duration;
+use std::{ops::RangeInclusive, time::Duration};
 
 use anyhow::Result;
 use bytesize::ByteSize;
 use cauce_client::{
     Client, NewTopic, TopicChange,
-    v1::{Topic, TopicSettings},
+    v1::{FindHotKeysRequest, HotKey, Topic, TopicSettings},
 };
 use serde_json::{Value, json};
 
 use crate::{
     args,
     output::{Output, confirm, note, table},
+    record_json::{Blob, readable},
 };
 
 #[derive(clap::Subcommand)]
@@ -33,9 +34,26 @@ pub enum Command {
         move_keys: bool,
     },
     /// List the topics
-    List,
+    List {
+        /// Also Cauce's own, such as those of dead letters
+        #[arg(long)]
+        all: bool,
+    },
     /// Show a topic's settings, and each partition's leader and offsets
     Describe { name: String },
+    /// Name the commonest keys among each partition's latest records
+    HotKeys {
+        name: String,
+        /// Only in this partition
+        #[arg(long, value_name = "N")]
+        partition: Option<u32>,
+        /// How many keys for each partition [default: 5]
+        #[arg(long, value_name = "N")]
+        top: Option<u32>,
+        /// How many of each partition's latest records to read [default: 10000]
+        #[arg(long, value_name = "N")]
+        sample: Option<u32>,
+    },
     /// Delete a topic and all its records
     Delete {
         name: String,
@@ -78,6 +96,9 @@ pub struct Settings {
     /// When a disk runs low, drop this topic's oldest records to make room
     #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     drop_when_full: Option<bool>,
+    /// How long a record's id keeps out others with the same [default: 1d]
+    #[arg(long, value_name = "TIME", value_parser = milliseconds)]
+    id_window: Option<i64>,
 }
 
 impl From<Settings> for TopicSettings {
@@ -93,6 +114,7 @@ impl From<Settings> for TopicSettings {
             tombstone_retention_ms: given.tombstone_retention,
             future_ms_max: given.future,
             drop_when_full: given.drop_when_full,
+            id_window_ms: given.id_window,
         }
     }
 }
@@ -113,8 +135,9 @@ pub async fn run(command: Command, client: &Client, out: Output) -> Result<()> {
                 client.alter_topic(TopicChange::new(name).settings(settings.into()).move_keys(move_keys)).await?;
             report("Altered", altered.topic, altered.warnings)
         }
-        Command::List => {
-            let topics: Vec<_> = client.list_topics().await?;
+        Command::List { all } => {
+            let mut topics = client.list_topics().await?;
+            topics.retain(|topic| all || !topic.name.starts_with("__"));
             if out.json {
                 return topics.iter().try_for_each(|topic| out.show(&to_json(topic), ""));
             }
@@ -145,6 +168,14 @@ pub async fn run(command: Command, client: &Client, out: Output) -> Result<()> {
                 ),
             )
         }
+        Command::HotKeys { name, partition, top, sample } => {
+            let partitions = match partition {
+                Some(partition) => partition..=partition,
+                None => 0..=client.describe_topic(&name).await?.partitions.len() as u32 - 1,
+            };
+            let request = FindHotKeysRequest { topic: name, partition: 0, records_max: sample, keys_max: top };
+            hot_keys(client, request, partitions, out).await
+        }
         Command::Delete { name, force } => {
             confirm(force, format_args!("topic {name} and all its records"))?;
             let paused = client.delete_topic(&name).await?.paused_functions;
@@ -153,6 +184,35 @@ pub async fn run(command: Command, client: &Client, out: Output) -> Result<()> {
                 .for_each(|function| note(format_args!("warning: function {function} used it, and is now paused")));
             out.show(&json!({"name": name, "paused_functions": paused}), format_args!("Deleted topic {name}."))
         }
+    }
+}
+
+async fn hot_keys(
+    client: &Client,
+    request: FindHotKeysRequest,
+    partitions: RangeInclusive<u32>,
+    out: Output,
+) -> Result<()> {
+    let (mut values, mut rows) = (Vec::new(), Vec::new());
+    for partition in partitions {
+        let sample = client.find_hot_keys(FindHotKeysRequest { partition, ..request.clone() }).await?;
+        for HotKey { key, records, bytes } in sample.keys {
+            let share = records as f64 / sample.records as f64;
+            let (shown, percent) = (readable(key.as_deref()).into_owned(), format!("{:.1}%", 100.0 * share));
+            rows.push([
+                partition.to_string(),
+                percent,
+                format!("{records} of {}", sample.records),
+                ByteSize(bytes).to_string(),
+                shown,
+            ]);
+            let key = key.map(Blob);
+            values.push(json!({"partition": partition, "key": key, "records": records, "bytes": bytes, "sampled": sample.records, "share": share}));
+        }
+    }
+    match out.json {
+        true => values.iter().try_for_each(|value| out.show(value, "")),
+        false => out.show(&(), table(["PARTITION", "SHARE", "RECORDS", "SIZE", "KEY"], rows)),
     }
 }
 
@@ -189,6 +249,7 @@ fn to_json(topic: &Topic) -> Value {
         "tombstone_retention_ms": topic.tombstone_retention_ms,
         "future_ms_max": topic.future_ms_max,
         "drop_when_full": topic.drop_when_full,
+        "id_window_ms": topic.id_window_ms,
     })
 }
 

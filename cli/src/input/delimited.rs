@@ -70,6 +70,7 @@ struct Table<R> {
     numeric: Vec<bool>,
     key: Option<usize>,
     time: Option<usize>,
+    id: Option<usize>,
     cells: StringRecord,
 }
 
@@ -85,8 +86,8 @@ impl<R: BufRead> Table<R> {
             labels.push(serde_json::to_string(name)? + ":");
         }
         let find = |name: &Option<String>| name.as_ref().map(|name| find_field(name, cells.iter())).transpose();
-        let (key, time) = (find(&fields.key)?, find(&fields.time)?);
-        Ok(Self { reader, fields: fields.clone(), numeric: vec![false; labels.len()], labels, key, time, cells })
+        let (key, time, id) = (find(&fields.key)?, find(&fields.time)?, find(&fields.id)?);
+        Ok(Self { reader, fields: fields.clone(), numeric: vec![false; labels.len()], labels, key, time, id, cells })
     }
 
     fn next_row(&mut self) -> Result<Option<Row>> {
@@ -115,6 +116,7 @@ impl<R: BufRead> Table<R> {
             json,
             self.key.and_then(|column| self.key(column)),
             self.time.and_then(|column| self.cell(column)),
+            self.id.and_then(|column| self.cell(column)),
         )
     }
 

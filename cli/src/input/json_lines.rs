@@ -30,20 +30,24 @@ pub fn objects(text: impl BufRead + 'static, fields: Fields) -> Rows {
                 plain => Ok(Some(plain.into())),
             }
         };
-        fields.row(line.into(), text(&fields.key)?.as_deref(), text(&fields.time)?.as_deref())
+        fields.row(
+            line.into(),
+            text(&fields.key)?.as_deref(),
+            text(&fields.time)?.as_deref(),
+            text(&fields.id)?.as_deref(),
+        )
     })
 }
 
 /// Each line is a whole record.
 pub fn records(text: impl BufRead + 'static, partitions: u32) -> Rows {
     rows(text, move |line| {
-        let json: RecordJson = parse(line)?;
-        let (partition, record) = (json.partition, Record::from(json));
+        let mut json: RecordJson = parse(line)?;
+        let (partition, id, record) = (json.partition, json.id.take(), Record::from(json));
         if let Some(partition) = partition.filter(|&partition| partition >= partitions) {
             bail!("the topic has no partition {partition}: choose one from 0 to {}, or none", partitions - 1);
         }
-        record.validate()?;
-        Ok(Row { partition, record })
+        Row::new(partition, id.map(|id| id.0), record)
     })
 }
 

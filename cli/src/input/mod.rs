@@ -5,7 +5,8 @@ mod json_lines;
 mod source;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use cauce_client::Record;
+use bytes::Bytes;
+use cauce_client::{Record, limits::ID_BYTES_MAX};
 pub use source::Source;
 
 use crate::args;
@@ -17,17 +18,28 @@ pub enum Form {
     Records,
 }
 
-/// The names of the fields that have each record's key and time.
+/// The names of the fields that have each record's key, time and id.
 #[derive(Clone, Default)]
 pub struct Fields {
     pub key: Option<String>,
     pub time: Option<String>,
+    pub id: Option<String>,
 }
 
 #[derive(Debug, PartialEq)]
 pub struct Row {
     pub partition: Option<u32>,
+    pub id: Option<Bytes>,
     pub record: Record,
+}
+
+impl Row {
+    fn new(partition: Option<u32>, id: Option<Bytes>, record: Record) -> Result<Self> {
+        record.validate()?;
+        let size = id.as_ref().map_or(1, Bytes::len);
+        ensure!((1..=ID_BYTES_MAX).contains(&size), "an id has 1 to {ID_BYTES_MAX} bytes, and this has {size}");
+        Ok(Self { partition, id, record })
+    }
 }
 
 type Rows = Box<dyn Iterator<Item = Result<Row>>>;
@@ -66,8 +78,11 @@ impl Input {
 }
 
 impl Fields {
-    /// Makes a record from a row's JSON, and the text of its key and time fields. Those are `None` if they are empty.
-    fn row(&self, value: Vec<u8>, key: Option<&str>, time: Option<&str>) -> Result<Row> {
+    /// Makes a record from a row's JSON, and the text of its key, time and id fields. Those are `None` if they are empty.
+    fn row(&self, value: Vec<u8>, key: Option<&str>, time: Option<&str>, id: Option<&str>) -> Result<Row> {
+        if let (Some(field), None | Some("")) = (&self.id, id) {
+            bail!("{field} is empty: every row needs an id");
+        }
         let timestamp = match (&self.time, time) {
             (None, _) => None,
             (Some(field), None) => bail!("{field} is empty: every row needs a time"),
@@ -76,8 +91,7 @@ impl Fields {
             }
         };
         let record = Record { key: key.map(|key| key.to_owned().into()), timestamp, ..Record::new(value) };
-        record.validate()?;
-        Ok(Row { partition: None, record })
+        Row::new(None, id.map(|id| id.to_owned().into()), record)
     }
 }
 

@@ -8,7 +8,7 @@ use super::*;
 
 fn fields(key: &str, time: &str) -> Form {
     let name = |name: &str| (!name.is_empty()).then(|| name.to_owned());
-    Form::Rows(Fields { key: name(key), time: name(time) })
+    Form::Rows(Fields { id: None, key: name(key), time: name(time) })
 }
 
 fn check(text: impl AsRef<[u8]>, form: Form) -> Result<Input> {
@@ -97,7 +97,13 @@ fn absent_empty_and_the_text_null_stay_apart() {
     let rows: Vec<_> = check(lines, Form::Records).unwrap().rows.map(Result::unwrap).collect();
     let mut second = Record::new(vec![0xff]).with_key("null").with_header("h", "").with_header("h", "1");
     second.headers[0].value = None;
-    assert_eq!(rows, [Row { partition: None, record: Record::new("") }, Row { partition: Some(2), record: second }]);
+    assert_eq!(
+        rows,
+        [
+            Row { id: None, partition: None, record: Record::new("") },
+            Row { id: None, partition: Some(2), record: second }
+        ]
+    );
 }
 
 #[test]

@@ -10,9 +10,10 @@ use std::{
     time::Duration,
 };
 
+use bytes::Bytes;
 use cauce_record::{
-    limits::RECORD_BYTES_MAX,
-    partitioner::{Murmur2, Partitioner, Sticky},
+    limits::{ID_BYTES_MAX, RECORD_BYTES_MAX},
+    partitioner::{Murmur2, Partitioner, Sticky, partition_for_key},
 };
 use futures_util::FutureExt;
 use lane::{Lane, Outcome};
@@ -23,7 +24,7 @@ use tokio::sync::Semaphore;
 use crate::{
     Client, Compression, Error, Reason, Record, Result,
     admin::no_partition,
-    v1::{Partition, Topic},
+    v1::{Duplicate, Partition, Topic},
 };
 
 /// What a record takes in a batch, at most, beyond its key, value and headers.
@@ -73,7 +74,7 @@ impl ProducerOptions {
         Self { buffer_bytes: bytes.clamp(1, 1 << 30), ..self }
     }
 
-    /// How long a batch is tried for, through failovers and outages. Default: 2 minutes. At most 10.
+    /// How long a batch is tried for while its partition takes none, through failovers and outages. Default: 2 minutes. At most 10.
     pub fn delivery_timeout(self, timeout: Duration) -> Self {
         Self { delivery_timeout: timeout.min(DELIVERY_TIMEOUT_MAX), ..self }
     }
@@ -114,6 +115,8 @@ pub struct Receipt {
 pub struct Stored {
     pub partition: u32,
     pub offset: u64,
+    /// Whether a record with its id was there already. The offset is then that one's.
+    pub duplicate: bool,
 }
 
 impl Client {
@@ -144,18 +147,42 @@ impl Producer {
 
     /// Like [`send`](Self::send), to this partition.
     pub async fn send_to(&self, partition: u32, record: Record) -> Result<Receipt> {
+        self.queue(partition, None, record).await
+    }
+
+    /// Like [`send`](Self::send), unless the partition has taken a record with this id within the topic's window: from any
+    /// producer, such as this program before it was restarted. A record without a key is placed by its id.
+    pub async fn send_once(&self, id: impl Into<Bytes>, record: Record) -> Result<Receipt> {
+        let (id, partitions) = (id.into(), self.lanes.len() as u32);
+        let partition = match record.key {
+            Some(_) => self.partitioner.lock().partition(&record, partitions),
+            None => partition_for_key(&id, partitions),
+        };
+        self.send_once_to(partition, id, record).await
+    }
+
+    /// Like [`send_once`](Self::send_once), to this partition.
+    pub async fn send_once_to(&self, partition: u32, id: impl Into<Bytes>, record: Record) -> Result<Receipt> {
+        match id.into() {
+            id if (1..=ID_BYTES_MAX).contains(&id.len()) => self.queue(partition, Some(id), record).await,
+            id => Err(Error::invalid(format_args!("an id has 1 to {ID_BYTES_MAX} bytes, and this has {}", id.len()))),
+        }
+    }
+
+    async fn queue(&self, partition: u32, id: Option<Bytes>, record: Record) -> Result<Receipt> {
         record.validate().map_err(|error| {
             Error::new(if error.is_too_large() { Reason::TooLarge } else { Reason::Invalid }, error)
         })?;
         let (route, lane) = self.lanes.get(partition as usize).ok_or_else(|| no_partition(self.topic(), partition))?;
-        let bytes = (record.size() + RECORD_OVERHEAD_BYTES).min(self.buffer_bytes) as u32;
+        let bytes =
+            (record.size() + id.as_ref().map_or(0, Bytes::len) + RECORD_OVERHEAD_BYTES).min(self.buffer_bytes) as u32;
         let room = self.buffer.clone().acquire_many_owned(bytes).await.expect("the buffer is never closed");
         let lane = lane.get_or_init(|| {
             let lane = Arc::new(Lane::new(self.shared.batch_bytes));
             tokio::spawn(Sender::new(self.shared.clone(), lane.clone(), route.clone()).run());
             lane
         });
-        let (outcome, number) = lane.push(&record, room)?;
+        let (outcome, number) = lane.push(&record, id, room)?;
         Ok(Receipt { partition, number, outcome })
     }
 
@@ -169,9 +196,14 @@ impl Producer {
         result
     }
 
-    /// How many records are known to have been stored.
+    /// How many records are known to have been stored, duplicates included.
     pub fn acknowledged(&self) -> u64 {
         self.open_lanes().map(|lane| lane.acknowledged()).sum()
+    }
+
+    /// How many of those had been stored before, under the same id.
+    pub fn duplicates(&self) -> u64 {
+        self.open_lanes().map(|lane| lane.duplicates()).sum()
     }
 
     fn open_lanes(&self) -> impl Iterator<Item = &Arc<Lane>> {
@@ -189,7 +221,10 @@ impl Future for Receipt {
     type Output = Result<Stored>;
 
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        let (partition, number) = (self.partition, u64::from(self.number));
-        self.outcome.poll_unpin(cx).map_ok(|base| Stored { partition, offset: base + number })
+        let Self { partition, number, .. } = *self;
+        self.outcome.poll_unpin(cx).map_ok(|(base, duplicates)| {
+            let (offset, duplicate) = Duplicate::locate(&duplicates, base, number);
+            Stored { partition, offset, duplicate }
+        })
     }
 }

@@ -12,11 +12,12 @@ use tokio_stream::wrappers::ReceiverStream;
 
 use super::{
     Shared,
-    lane::{Lane, Ticket},
+    lane::{Lane, Load, Ticket},
 };
 use crate::{
     Error, Reason, Result,
     backoff::Backoff,
+    client::unique_name,
     v1::{Partition, ProduceRequest, Sequence, log_client::LogClient},
 };
 
@@ -76,10 +77,9 @@ impl Sender {
                 self.lane.changed.notified().await;
             }
             let Err(error) = self.stream().await else { continue };
-            let overdue = self
-                .in_flight
-                .front()
-                .is_some_and(|flight| flight.ticket.queued_at.elapsed() >= self.shared.delivery_timeout);
+            // A producer that is being slowed down is not failing, however long its queue.
+            let waiting = |flight: &Flight| flight.ticket.queued_at.max(self.acknowledged_at).elapsed();
+            let overdue = self.in_flight.front().is_some_and(|flight| waiting(flight) >= self.shared.delivery_timeout);
             if overdue || !error.is_transient() {
                 return Err(error);
             }
@@ -113,11 +113,11 @@ impl Sender {
             }
             tokio::select! {
                 response = responses.message() => {
-                    let position = response?.and_then(|response| response.positions.first().copied()).filter(|_| sent > 0);
-                    let offset = position.ok_or_else(silent)?.offset;
+                    let response = response?.filter(|_| sent > 0).ok_or_else(silent)?;
+                    let offset = response.positions.first().ok_or_else(silent)?.offset;
                     let flight = self.in_flight.pop_front().expect("something was sent");
-                    self.lane.acknowledge(flight.count);
-                    flight.ticket.answer(Ok(offset));
+                    self.lane.acknowledge(flight.count, response.duplicates.len());
+                    flight.ticket.answer(Ok((offset, response.duplicates.into())));
                     (sent, window, heard_at) = (sent - 1, IN_FLIGHT_MAX, Instant::now());
                     (self.acknowledged_at, self.backoff) = (heard_at, Backoff::default());
                 }
@@ -129,13 +129,16 @@ impl Sender {
 
     /// Numbers the lane's next batch and puts it in flight. Returns whether there was one.
     async fn take_batch(&mut self) -> Result<bool> {
-        let Some((builder, ticket)) = self.lane.take(self.in_flight.len() < IN_FLIGHT_UNFILLED_MAX) else {
+        let Some((Load { records: builder, ids: mut batch_ids, .. }, ticket)) =
+            self.lane.take(self.in_flight.len() < IN_FLIGHT_UNFILLED_MAX)
+        else {
             return Ok(false);
         };
         if self.in_flight.is_empty() && self.acknowledged_at.elapsed() >= REST_MAX {
             self.sequence = new_sequence();
         }
         let count = builder.count();
+        batch_ids.resize(if batch_ids.is_empty() { 0 } else { count as usize }, Default::default());
         let batch = match self.shared.compression {
             Compression::None => builder.finish(Compression::None),
             codec => spawn_blocking(move || builder.finish(codec)).await.map_err(Error::internal)?,
@@ -147,6 +150,7 @@ impl Sender {
             records: Vec::new(),
             batch: batch.bytes().clone(),
             sequence: Some(self.sequence.clone()),
+            batch_ids,
             direct: true,
         };
         self.sequence.number += u64::from(count);
@@ -155,9 +159,6 @@ impl Sender {
     }
 }
 
-/// The name comes from the system's own randomness: two producers that shared one would lose each other's records.
 fn new_sequence() -> Sequence {
-    let mut name = [0; 16];
-    rustls::crypto::aws_lc_rs::default_provider().secure_random.fill(&mut name).expect("the system has randomness");
-    Sequence { producer: format!("{:032x}", u128::from_le_bytes(name)), number: 0 }
+    Sequence { producer: unique_name(), number: 0 }
 }

@@ -1,7 +1,11 @@
-//! Delivers a task's committed parcels: in order for each destination, and without one holding up another.
+//! Delivers a ledger's committed parcels: in order for each destination, and without one holding up another.
 
 use std::{
     collections::{BTreeMap, VecDeque},
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering},
+    },
     time::Duration,
 };
 
@@ -12,45 +16,65 @@ use cauce_proto::{
 use cauce_record::{Batch, limits::BATCH_BYTES_MAX};
 use tokio::{task::JoinSet, time::sleep};
 
-use super::{
-    Task,
-    ledger::{Delivery, Destination, Parcels},
-};
+use super::{Delivery, Parcels, Place};
+use crate::broker::Broker;
 
-/// A task whose outbox is this large takes no more input.
+/// A ledger whose outbox is this large takes no more input.
 const OUTBOX_BYTES_MAX: usize = 8 << 20;
 /// What a parcel costs beyond its batch.
 const PARCEL_OVERHEAD_BYTES: usize = 256;
 const RETRY_DELAY: Duration = Duration::from_millis(200);
 
 pub struct Courier {
-    task: Task,
+    broker: Arc<Broker>,
+    /// The name under which destinations count its records.
+    writer: u64,
+    /// The size of the outboxes of its group on this broker.
+    group: Arc<Gauge>,
     /// A destination is here exactly while a delivery to it is under way, with the parcels that wait for the next.
-    lanes: BTreeMap<Destination, VecDeque<(u64, Parcel)>>,
+    lanes: BTreeMap<Place, VecDeque<(u64, Parcel)>>,
     /// Each ends with its destination, its size, and what became of it.
-    deliveries: JoinSet<Result<(Destination, usize, Delivery)>>,
+    deliveries: JoinSet<Result<(Place, usize, Delivery)>>,
     /// Of the parcels proposed and not yet delivered.
     bytes: usize,
 }
 
-impl Courier {
-    pub fn new(task: Task) -> Self {
-        Self { task, lanes: BTreeMap::new(), deliveries: JoinSet::new(), bytes: 0 }
+/// A sum of bytes.
+#[derive(Default)]
+pub struct Gauge(AtomicUsize);
+
+impl Gauge {
+    fn get(&self) -> usize {
+        self.0.load(Ordering::Relaxed)
     }
 
-    /// A function whose outboxes are all empty always has room, so that a stuck one cannot hold up another.
-    pub fn has_room(&self) -> bool {
-        let Task { outboxes, shares, broker, .. } = &self.task;
+    /// Changes one of its terms.
+    fn replace(&self, old: usize, new: usize) {
+        self.0.fetch_add(new.wrapping_sub(old), Ordering::Relaxed);
+    }
+}
+
+impl Courier {
+    pub fn new(broker: Arc<Broker>, writer: u64, group: Arc<Gauge>) -> Self {
+        Self { broker, writer, group, lanes: BTreeMap::new(), deliveries: JoinSet::new(), bytes: 0 }
+    }
+
+    pub(super) fn writer(&self) -> u64 {
+        self.writer
+    }
+
+    /// A group whose outboxes are all empty always has room, so that a stuck one cannot hold up another.
+    pub(super) fn has_room(&self) -> bool {
         self.bytes < OUTBOX_BYTES_MAX
-            && (outboxes.get() < broker.platform.tuning.budget.outboxes || shares.outboxes.get() == 0)
+            && (self.broker.outboxes.get() < self.broker.platform.tuning.budget.outboxes || self.group.get() == 0)
     }
 
     /// Counts parcels that will be dispatched once they commit.
-    pub fn expect(&mut self, parcels: &[(u64, Parcel)]) {
+    pub(super) fn expect(&mut self, parcels: &[(u64, Parcel)]) {
         self.resize(self.bytes + size(parcels));
     }
 
-    pub fn dispatch(&mut self, parcels: Parcels) {
+    pub(super) fn dispatch(&mut self, parcels: Parcels) {
         let mut idle = Vec::new();
         for (serial, parcel) in parcels {
             let destination = (parcel.topic, parcel.partition);
@@ -64,7 +88,7 @@ impl Courier {
     }
 
     /// Waits for a delivery, or returns `None` at once if none is under way. Safe to interrupt.
-    pub async fn delivered(&mut self) -> Option<Result<Delivery>> {
+    pub(super) async fn delivered(&mut self) -> Option<Result<Delivery>> {
         let ended = self.deliveries.join_next().await?.unwrap_or_else(|stopped| Err(Error::unavailable(stopped)));
         Some(ended.map(|(destination, bytes, delivery)| {
             self.resize(self.bytes - bytes);
@@ -74,14 +98,14 @@ impl Courier {
     }
 
     fn resize(&mut self, bytes: usize) {
-        for gauge in [&*self.task.outboxes, &self.task.shares.outboxes] {
+        for gauge in [&self.broker.outboxes, &self.group] {
             gauge.replace(self.bytes, bytes);
         }
         self.bytes = bytes;
     }
 
     /// All that has piled up goes together, and so shares a sync at the destination.
-    fn send_next(&mut self, destination: Destination) {
+    fn send_next(&mut self, destination: Place) {
         let lane = self.lanes.get_mut(&destination).expect("a lane lasts until its deliveries are done");
         let (mut parcels, mut bytes) = (Vec::new(), 0);
         while let Some(parcel) = lane.pop_front_if(|_| bytes < BATCH_BYTES_MAX) {
@@ -91,9 +115,10 @@ impl Courier {
         if parcels.is_empty() {
             self.lanes.remove(&destination);
         } else {
-            let task = self.task.clone();
-            self.deliveries
-                .spawn(async move { Ok((destination, size(&parcels), deliver(&task, destination, &parcels).await?)) });
+            let (broker, writer) = (self.broker.clone(), self.writer);
+            self.deliveries.spawn(async move {
+                Ok((destination, size(&parcels), deliver(&broker, writer, destination, &parcels).await?))
+            });
         }
     }
 }
@@ -109,15 +134,24 @@ fn size(parcels: &[(u64, Parcel)]) -> usize {
 }
 
 /// Tries until the destination has the parcels. It drops those that it has already, by their sequence numbers.
-async fn deliver(task: &Task, (topic, partition): Destination, parcels: &[(u64, Parcel)]) -> Result<Delivery> {
+async fn deliver(
+    broker: &Broker,
+    writer: u64,
+    (topic, partition): Place,
+    parcels: &[(u64, Parcel)],
+) -> Result<Delivery> {
     let (mut batches, serials) = (Vec::new(), parcels.iter().map(|(serial, _)| *serial).collect());
     for (_, parcel) in parcels {
-        let tags = BatchTags { writer: Some(Writer { id: Some(Id::Task(task.group)) }), sequence: parcel.sequence };
+        let tags = BatchTags {
+            writer: Some(Writer { id: Some(Id::Task(writer)) }),
+            sequence: parcel.sequence,
+            ..Default::default()
+        };
         batches.push((tags, Batch::parse(parcel.batch.clone()).map_err(Error::internal)?));
     }
     loop {
-        // A runner's catalog is never older than its parcels, so a topic that is missing has been deleted.
-        let catalog = task.broker.catalog();
+        // A writer's catalog is never older than its parcels, so a topic that is missing has been deleted.
+        let catalog = broker.catalog();
         let Some(placement) = catalog.topics.get(&topic).and_then(|topic| topic.partitions.get(partition as usize))
         else {
             return Ok(Delivery {
@@ -125,9 +159,9 @@ async fn deliver(task: &Task, (topic, partition): Destination, parcels: &[(u64, 
                 dropped: batches.iter().map(|(_, batch)| u64::from(batch.offset_count())).sum(),
             });
         };
-        match task.broker.append(placement.group, &batches).await {
+        match broker.append(placement.group, &batches).await {
             Ok(_) => return Ok(Delivery { serials, dropped: 0 }),
-            Err(error) => tracing::warn!(function = task.function, %error, "outputs are waiting for their topic"),
+            Err(error) => tracing::warn!(writer, %error, "outputs are waiting for their topic"),
         }
         sleep(RETRY_DELAY).await;
     }

@@ -1,0 +1,124 @@
+//! One group's loop on its coordinator: it takes orders, and acts on time and on the catalog.
+
+use std::sync::Arc;
+
+use cauce_proto::{
+    Error, Result,
+    internal::{GroupRecord, Order, Receipt, order::Kind},
+};
+
+use super::{
+    books::GroupBooks,
+    dispatcher::{Dispatcher, Job},
+};
+use crate::{
+    broker::Broker,
+    ledger::{Courier, Desk, Draft, Event, Keys, Reply, due, place_of},
+    store::Session,
+};
+
+/// How many entries of dead letters the answer to a settlement waits for.
+const BURIALS_AWAITED_MAX: usize = 8;
+
+struct Clerk {
+    broker: Arc<Broker>,
+    desk: Desk<GroupBooks>,
+    dispatcher: Dispatcher,
+}
+
+/// Returns the group's id once it has been deleted.
+pub async fn attend(broker: Arc<Broker>, session: Session, group: Arc<GroupRecord>) -> Result<u64> {
+    let (id, clock) = (group.id, broker.platform.clock.clone());
+    let courier = Courier::new(broker.clone(), id, Arc::default());
+    let desk =
+        Desk::open(&broker, session, Keys(Some(id)), courier, move |stored| GroupBooks::load(stored, group, clock))
+            .await?;
+
+    // The last leader may have known a revision that has not reached this broker yet.
+    let (mut catalogs, revision) = (broker.directory().catalog.subscribe(), desk.books().progress.revision);
+    let current = catalogs.wait_for(|catalog| catalog.groups.get(&id).is_none_or(|group| group.revision >= revision));
+    let Some(group) = current.await.map_err(Error::unavailable)?.groups.get(&id).cloned() else { return Ok(id) };
+    let mut clerk = Clerk { dispatcher: Dispatcher::new(broker.clone()), broker, desk };
+    clerk.adopt(group).await?;
+    loop {
+        let (plan, may_post) = (clerk.dispatcher.plan(&clerk.desk), clerk.desk.may_post());
+        let (job, plan_at) = (plan.ok(), plan.err().flatten());
+        let expiry = clerk.desk.books().members.deadline();
+        tokio::select! {
+            event = clerk.desk.next() => match event? {
+                Event::Progress => {}
+                Event::Sweep => clerk.desk.sweep().await?,
+                Event::Order(order, reply) => clerk.obey(*order, reply).await?,
+            },
+            Ok(()) = catalogs.changed() => {
+                let Some(group) = catalogs.borrow_and_update().groups.get(&id).cloned() else { return Ok(id) };
+                if group.revision > clerk.desk.books().progress.revision {
+                    clerk.adopt(group).await?;
+                }
+            }
+            Some(job) = async { job }, if may_post => clerk.dispatcher.work(&mut clerk.desk, job).await?,
+            Some(()) = clerk.dispatcher.await_records() => {}
+            Some(()) = due(plan_at) => {}
+            Some(()) = due(expiry), if may_post => clerk.desk.post(GroupBooks::expire).await?,
+        }
+    }
+}
+
+impl Clerk {
+    async fn adopt(&mut self, group: Arc<GroupRecord>) -> Result<()> {
+        self.desk.post(|books, draft| books.adopt(draft, group)).await?;
+        self.dispatcher.restart(&self.desk.books());
+        Ok(())
+    }
+
+    async fn obey(&mut self, Order { revision, kind, .. }: Order, reply: Reply) -> Result<()> {
+        if revision > self.desk.books().progress.revision {
+            drop(reply.send(Err(Error::unavailable("the group's coordinator has not heard of its latest change yet"))));
+            return Ok(());
+        }
+        let (broker, has_room) = (self.broker.id, self.desk.has_outbox_room());
+        match kind {
+            Some(Kind::Receive(request)) => self.dispatcher.enqueue(request, reply),
+            Some(Kind::Settle(request)) => {
+                let lost = self.desk.post(|books, draft| books.settle(draft, request)).await?;
+                // So that a worker finds the dead letters of what it has just rejected.
+                for _ in 0..BURIALS_AWAITED_MAX {
+                    let Ok(Job::Bury) = self.dispatcher.plan(&self.desk) else { break };
+                    self.dispatcher.work(&mut self.desk, Job::Bury).await?;
+                }
+                self.desk.answer(reply, Ok(Receipt { lost, ..Receipt::default() })).await;
+            }
+            kind => self.desk.serve(reply, move |books, draft| decide(books, draft, kind, broker, has_room)).await?,
+        }
+        Ok(())
+    }
+}
+
+/// The orders that need nothing from outside the ledger.
+fn decide(
+    books: &mut GroupBooks,
+    draft: &mut Draft,
+    order: Option<Kind>,
+    broker: u32,
+    has_room: bool,
+) -> Result<Receipt> {
+    let mut receipt = Receipt::default();
+    match order {
+        Some(Kind::Standing(_)) => receipt.standing = Some(books.standing(draft, broker)?),
+        Some(Kind::Join(member)) => receipt.member = books.join(draft, member)?,
+        Some(Kind::Heartbeat(request)) => receipt.heartbeat = Some(books.heartbeat(draft, request)?),
+        Some(Kind::Commit(request)) => books.commit(draft, request)?,
+        Some(Kind::Reject(rejection)) => books.reject(draft, rejection, has_room)?,
+        Some(Kind::Leave(request)) => books.leave(draft, request.session.unwrap_or_default()),
+        Some(Kind::Replay(mut replay)) => {
+            replay.letters.retain(|&letter| books.cursors.contains_key(&place_of(letter)));
+            receipt.count = draft.replay(&replay)?;
+        }
+        Some(Kind::Discard(discard)) => {
+            discard.letters.iter().for_each(|&letter| books.leases.remove_replay(draft, letter));
+            receipt.count = draft.discard(&discard)?;
+        }
+        _ => return Err(Error::invalid("the order is unknown to this broker's release")),
+    }
+    Ok(receipt)
+}

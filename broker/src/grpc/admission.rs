@@ -1,0 +1,157 @@
+//! Lets in only as many calls and messages as there is memory for. The rest are refused at once, and may be sent again.
+//!
+//! Making them wait would leave their bytes in HTTP/2's buffers, which no budget covers.
+
+use std::{
+    collections::VecDeque,
+    pin::Pin,
+    sync::Arc,
+    task::{Context, Poll},
+    time::Duration,
+};
+
+use bytes::{Buf, Bytes};
+use cauce_proto::{Error, Result};
+use futures_util::{
+    FutureExt, TryFutureExt,
+    future::{self, BoxFuture},
+};
+use http::{Request, Response};
+use http_body::Frame;
+use parking_lot::Mutex;
+use tokio::{
+    sync::{OwnedSemaphorePermit, Semaphore},
+    time::{Sleep, sleep},
+};
+use tonic::{Status, body::Body};
+use tower::Service;
+
+use super::{SMALL_BYTES, connection::Caller, replies::Reply};
+use crate::budget::{Budget, Room, overloaded};
+
+/// A message that has its room must arrive within this.
+const ARRIVAL_TIME_MAX: Duration = Duration::from_secs(120);
+/// Before each gRPC message: a flag, and its size.
+const PREFIX_BYTES: usize = 5;
+
+#[derive(Clone)]
+pub struct Admission<S> {
+    service: S,
+    calls: Arc<Semaphore>,
+    requests: Arc<Room>,
+}
+
+/// In a request's extensions: the room of its messages, which lasts as long as the call unless it is released.
+#[derive(Default)]
+pub struct Arrivals(Mutex<VecDeque<(u64, [OwnedSemaphorePermit; 2])>>);
+
+/// A request's body, which takes room for each message before it passes any of it on.
+struct Metered {
+    body: Body,
+    caller: Arc<Caller>,
+    requests: Arc<Room>,
+    arrivals: Arc<Arrivals>,
+    /// How many messages have begun, and how many bytes of the last are to come.
+    begun: u64,
+    unread: usize,
+    prefix: Vec<u8>,
+    deadline: Option<Pin<Box<Sleep>>>,
+}
+
+impl<S> Admission<S> {
+    pub fn new(service: S, budget: &Budget) -> Self {
+        Self { service, calls: Semaphore::new(budget.calls).into(), requests: Room::new(budget.requests).into() }
+    }
+}
+
+impl<S: Service<Request<Body>, Response = Response<Body>, Error: Send + 'static, Future: Send + 'static>>
+    Service<Request<Body>> for Admission<S>
+{
+    type Response = S::Response;
+    type Error = S::Error;
+    type Future = BoxFuture<'static, Result<S::Response, S::Error>>;
+
+    fn poll_ready(&mut self, cx: &mut Context) -> Poll<Result<(), S::Error>> {
+        self.service.poll_ready(cx)
+    }
+
+    fn call(&mut self, mut request: Request<Body>) -> Self::Future {
+        let Ok(slot) = self.calls.clone().try_acquire_owned() else {
+            return future::ok(Status::from(overloaded()).into_http()).boxed();
+        };
+        let (caller, arrivals) = (super::caller(request.extensions()), Arc::<Arrivals>::default());
+        request.extensions_mut().insert(arrivals.clone());
+        let (requests, prefix) = (self.requests.clone(), Vec::new());
+        let meter = |body| Metered {
+            body,
+            caller,
+            requests,
+            arrivals: arrivals.clone(),
+            begun: 0,
+            unread: 0,
+            prefix,
+            deadline: None,
+        };
+        let answered = self.service.call(request.map(|body| Body::new(meter(body))));
+        let reply = move |response| {
+            drop(arrivals);
+            Reply::wrap(response, slot)
+        };
+        answered.map_ok(reply).boxed()
+    }
+}
+
+impl Arrivals {
+    /// A stream's first `count` messages have been dealt with.
+    pub fn release(&self, count: u64) {
+        self.0.lock().retain(|(number, _)| *number > count);
+    }
+}
+
+impl Metered {
+    fn take_room(&mut self, mut bytes: &[u8]) -> Result<()> {
+        while !bytes.is_empty() {
+            let skipped = self.unread.min(bytes.len());
+            let (prefix, rest) =
+                bytes[skipped..].split_at((PREFIX_BYTES - self.prefix.len()).min(bytes.len() - skipped));
+            (self.unread, bytes) = (self.unread - skipped, rest);
+            self.prefix.extend(prefix);
+            if self.prefix.len() == PREFIX_BYTES {
+                (self.begun, self.unread) = (self.begun + 1, (&self.prefix[1..]).get_u32() as usize);
+                self.prefix.clear();
+                self.deadline = None;
+                if self.unread > SMALL_BYTES {
+                    let own = self.caller.requests.try_take(self.unread)?;
+                    let shared = self.requests.try_take(self.unread.min(own.num_permits()))?;
+                    self.arrivals.0.lock().push_back((self.begun, [own, shared]));
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+impl http_body::Body for Metered {
+    type Data = Bytes;
+    type Error = Status;
+
+    fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context) -> Poll<Option<Result<Frame<Bytes>, Status>>> {
+        match Pin::new(&mut self.body).poll_frame(cx) {
+            Poll::Ready(Some(Ok(frame))) => {
+                let room = frame.data_ref().map_or(Ok(()), |bytes| self.take_room(bytes));
+                Poll::Ready(Some(room.map(|()| frame).map_err(Status::from)))
+            }
+            Poll::Pending if self.unread > 0 => {
+                let deadline = self.deadline.get_or_insert_with(|| Box::pin(sleep(ARRIVAL_TIME_MAX)));
+                deadline
+                    .poll_unpin(cx)
+                    .map(|()| Some(Err(Error::unavailable("the request took too long to arrive").into())))
+            }
+            other => other,
+        }
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.body.is_end_stream()
+    }
+}

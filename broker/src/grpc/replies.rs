@@ -1,0 +1,166 @@
+//! Counts large answers against the budget until they have been written, which takes a client that reads.
+
+use std::{
+    collections::BTreeMap,
+    pin::{Pin, pin},
+    sync::Arc,
+    task::{Context, Poll},
+    time::Duration,
+};
+
+use bytes::Bytes;
+use cauce_proto::Result;
+use http_body::Frame;
+use parking_lot::Mutex;
+use prost::Message;
+use tokio::{
+    sync::OwnedSemaphorePermit,
+    time::{Instant, timeout},
+};
+use tonic::{Response, Status, body::Body};
+
+use super::{Answer, SMALL_BYTES, connection::Caller};
+use crate::budget::Room;
+
+/// A client that leaves an answer unread for this long loses its connection, if others are waiting for room.
+const UNREAD_TIME_MAX: Duration = Duration::from_secs(3);
+const EVICTION_INTERVAL: Duration = Duration::from_millis(250);
+
+pub struct Replies {
+    room: Room,
+    /// By number, and so oldest first.
+    unread: Mutex<(u64, BTreeMap<u64, (Instant, Arc<Caller>)>)>,
+}
+
+/// Room for one answer.
+pub struct Claim {
+    replies: Arc<Replies>,
+    number: u64,
+    _room: [OwnedSemaphorePermit; 2],
+}
+
+/// A response's body. It holds its call's slot, and each of its chunks holds its claim.
+pub(super) struct Reply {
+    body: Body,
+    claim: Option<Arc<Claim>>,
+    _slot: OwnedSemaphorePermit,
+}
+
+struct Chunk {
+    bytes: Bytes,
+    _claim: Arc<Claim>,
+}
+
+impl Replies {
+    pub fn new(bytes: usize) -> Arc<Self> {
+        Arc::new(Self { room: Room::new(bytes), unread: Mutex::default() })
+    }
+
+    /// Answers with what `ask` gives. If there is no room for that, it is dropped, and asked for again once there is, with
+    /// the size that it had.
+    pub async fn repeatable<T: Message, F: Future<Output = Result<T>>>(
+        self: &Arc<Self>,
+        caller: &Arc<Caller>,
+        ask: impl Fn(Option<usize>) -> F,
+    ) -> Answer<T> {
+        let message = ask(None).await?;
+        let bytes = message.encoded_len();
+        if bytes <= SMALL_BYTES {
+            return Ok(Response::new(message));
+        } else if let Ok(claim) = self.try_claim(caller, bytes) {
+            return Ok(claim.attach(message));
+        }
+        drop(message);
+        let claim = self.claim(caller, bytes).await?;
+        Ok(claim.attach(ask(Some(bytes)).await?))
+    }
+
+    /// Answers with what cannot be asked for again. That is only once `bytes` have been free, so that a client that does not
+    /// read is given no more.
+    pub async fn once<T: Message>(
+        self: &Arc<Self>,
+        caller: &Arc<Caller>,
+        bytes: usize,
+        ask: impl Future<Output = Result<T>>,
+    ) -> Answer<T> {
+        drop(self.claim(caller, bytes).await?);
+        let message = ask.await?;
+        match message.encoded_len() {
+            ..=SMALL_BYTES => Ok(Response::new(message)),
+            bytes => Ok(self.claim(caller, bytes).await?.attach(message)),
+        }
+    }
+
+    fn try_claim(self: &Arc<Self>, caller: &Arc<Caller>, bytes: usize) -> Result<Claim> {
+        Ok(self.register(caller, [caller.replies.try_take(bytes)?, self.room.try_take(bytes)?]))
+    }
+
+    async fn claim(self: &Arc<Self>, caller: &Arc<Caller>, bytes: usize) -> Result<Claim> {
+        let (own, mut shared) = (caller.replies.take(bytes).await?, pin!(self.room.take(bytes)));
+        loop {
+            match timeout(EVICTION_INTERVAL, &mut shared).await {
+                Ok(shared) => return Ok(self.register(caller, [own, shared?])),
+                Err(_) => self.evict(),
+            }
+        }
+    }
+
+    fn register(self: &Arc<Self>, caller: &Arc<Caller>, room: [OwnedSemaphorePermit; 2]) -> Claim {
+        let (last, unread) = &mut *self.unread.lock();
+        *last += 1;
+        unread.insert(*last, (Instant::now(), caller.clone()));
+        Claim { replies: self.clone(), number: *last, _room: room }
+    }
+
+    fn evict(&self) {
+        let unread = self.unread.lock();
+        for (_, caller) in unread.1.values().take_while(|(since, _)| since.elapsed() >= UNREAD_TIME_MAX) {
+            if !caller.hang_up.is_cancelled() {
+                tracing::warn!(client = ?caller.name, "closing a connection that does not read its answers");
+                caller.hang_up.cancel();
+            }
+        }
+    }
+}
+
+impl Claim {
+    fn attach<T>(self, message: T) -> Response<T> {
+        let mut response = Response::new(message);
+        response.extensions_mut().insert(Arc::new(self));
+        response
+    }
+}
+
+impl Drop for Claim {
+    fn drop(&mut self) {
+        self.replies.unread.lock().1.remove(&self.number);
+    }
+}
+
+impl Reply {
+    pub fn wrap(mut response: http::Response<Body>, slot: OwnedSemaphorePermit) -> http::Response<Body> {
+        let claim = response.extensions_mut().remove();
+        response.map(|body| Body::new(Self { body, claim, _slot: slot }))
+    }
+}
+
+impl http_body::Body for Reply {
+    type Data = Bytes;
+    type Error = Status;
+
+    fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context) -> Poll<Option<Result<Frame<Bytes>, Status>>> {
+        let polled = Pin::new(&mut self.body).poll_frame(cx);
+        let Some(claim) = self.claim.clone() else { return polled };
+        polled.map_ok(|frame| frame.map_data(|bytes| Bytes::from_owner(Chunk { bytes, _claim: claim })))
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.body.is_end_stream()
+    }
+}
+
+impl AsRef<[u8]> for Chunk {
+    fn as_ref(&self) -> &[u8] {
+        &self.bytes
+    }
+}

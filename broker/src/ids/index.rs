@@ -1,0 +1,130 @@
+//! One replica's index of the ids in its partition's log. It can be rebuilt from there. Calls that reach RocksDB block.
+//!
+//! ```text
+//! "h"                          -> IdIndex
+//! "i" | period u64 | id's hash -> offset u64 | append time i64
+//! ```
+
+use std::sync::Arc;
+
+use bytes::{Buf, Bytes};
+use cauce_proto::{
+    Error, Result,
+    internal::{BatchTags, IdIndex, IdPeriod},
+};
+use cauce_storage::{Entry, Seek};
+use prost::Message;
+
+use super::tags::{self, IdHash};
+use crate::{
+    kind,
+    node::Progress,
+    store::{Database, Generation, key, keys_under},
+};
+
+const VERSION: u32 = 1;
+const HEADER: u8 = b'h';
+const IDS: u8 = b'i';
+/// Ids are kept this much longer than their window, in case this broker's clock is ahead of the next leader's.
+const GRACE_MS: i64 = 60 * 60 * 1000;
+
+pub struct Index {
+    database: Arc<Database>,
+    generation: Generation,
+    /// Its version is 0 until it has been read. It may have been [moved on](Self::next_read) since it was written.
+    header: IdIndex,
+    written: u64,
+    /// Ids from before this time are of no use.
+    kept_from: i64,
+    period_ms: i64,
+}
+
+impl Index {
+    pub fn new(database: Arc<Database>, generation: Generation) -> Self {
+        Self { database, generation, header: IdIndex::default(), written: 0, kept_from: 0, period_ms: 0 }
+    }
+
+    /// Reads the header if need be, and deletes what has passed the window.
+    pub fn prepare(&mut self, now: i64, window_ms: i64) -> Result<()> {
+        if self.header.version == 0 {
+            let stored = self.database.get(self.generation, &[HEADER]).map_err(Error::internal)?;
+            let header = stored
+                .map_or(Ok(IdIndex { version: VERSION, ..IdIndex::default() }), IdIndex::decode)
+                .map_err(Error::internal)?;
+            if header.version != VERSION {
+                return Err(Error::internal(
+                    "an index of ids has a format that this release cannot read: run a newer Cauce",
+                ));
+            }
+            (self.written, self.header) = (header.indexed, header);
+        }
+        (self.kept_from, self.period_ms) =
+            (now.saturating_sub(window_ms).saturating_sub(GRACE_MS), (window_ms / 2).max(GRACE_MS));
+        let mut header = self.header.clone();
+        for period in header.periods.extract_if(.., |period| period.last < self.kept_from) {
+            let keys = keys_under(&key(IDS, &[&period.number.to_be_bytes()]));
+            self.database.erase_range(self.generation, keys).map_err(Error::internal)?;
+        }
+        if header != self.header || header.indexed > self.written { self.write(header, Vec::new()) } else { Ok(()) }
+    }
+
+    /// Where the log must be read from, unless the index has all that has been applied.
+    pub fn next_read(&mut self, Progress { applied, bounds }: Progress, discarded: u64) -> Option<Seek> {
+        match self.header.indexed {
+            indexed if bounds.ids_last <= indexed.max(discarded) => {
+                self.header.indexed = indexed.max(applied);
+                None
+            }
+            // Of a long log, only the window's part matters.
+            0 => Some(Seek::AppendTime(self.kept_from)),
+            indexed => Some(Seek::Index((indexed.max(discarded) + 1).max(bounds.ids_first))),
+        }
+    }
+
+    /// Takes in what has been read. Nothing means that there is nothing more up to `applied`.
+    pub fn add(&mut self, entries: &[Entry], applied: u64) -> Result<()> {
+        let indexed = entries.last().map_or(applied, |last| last.index);
+        let (mut header, mut pairs) = (IdIndex { indexed, ..self.header.clone() }, Vec::new());
+        for Entry { index, envelope, .. } in
+            entries.iter().filter(|entry| matches!(entry.envelope.kind, kind::BATCH | kind::IDS))
+        {
+            let (ids, time) =
+                (BatchTags::decode(envelope.tags.clone()).map_err(Error::internal)?.ids, envelope.append_time);
+            if ids.is_empty() {
+                continue;
+            }
+            let open = header.periods.pop_if(|period| time.saturating_sub(period.first) < self.period_ms);
+            let period = open.unwrap_or(IdPeriod { number: *index, first: time, last: time });
+            header.periods.push(IdPeriod { last: period.last.max(time), ..period });
+            let value =
+                |number| [(envelope.offset + u64::from(number)).to_be_bytes(), time.to_be_bytes()].concat().into();
+            pairs.extend(tags::read(&ids).map(|(number, hash)| (id_key(period, &hash), value(number))));
+        }
+        self.write(header, pairs)
+    }
+
+    /// The offset of the record that was last appended with this id, unless that was before `since`.
+    pub fn find(&self, hash: &IdHash, since: i64) -> Result<Option<u64>> {
+        for &period in self.header.periods.iter().rev().filter(|period| period.last >= since) {
+            if let Some(mut found) =
+                self.database.get(self.generation, &id_key(period, hash)).map_err(Error::internal)?
+            {
+                let (offset, time) =
+                    (found.try_get_u64().map_err(Error::internal)?, found.try_get_i64().map_err(Error::internal)?);
+                return Ok((time >= since).then_some(offset));
+            }
+        }
+        Ok(None)
+    }
+
+    fn write(&mut self, header: IdIndex, mut pairs: Vec<(Bytes, Bytes)>) -> Result<()> {
+        pairs.push((key(HEADER, &[]), header.encode_to_vec().into()));
+        self.database.import(self.generation, &pairs).map_err(Error::internal)?;
+        (self.written, self.header) = (header.indexed, header);
+        Ok(())
+    }
+}
+
+fn id_key(period: IdPeriod, hash: &IdHash) -> Bytes {
+    key(IDS, &[&period.number.to_be_bytes(), hash])
+}

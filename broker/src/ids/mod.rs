@@ -1,0 +1,224 @@
+//! Keeps out records whose ids a partition has taken before.
+//!
+//! The log is the truth: an entry's tags hold the hashes of its records' ids. Each replica follows its own log into an
+//! [`Index`] in RocksDB, so memory does not grow with the ids, and a new leader has little to catch up on. The leader looks
+//! there before it proposes a batch, and lets only one batch with any given id be on its way at a time.
+
+mod index;
+mod tags;
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+    time::Duration,
+};
+
+use cauce_proto::{Error, Result, internal::BatchTags, v1::Duplicate};
+use cauce_record::{Batch, BatchBuilder};
+use cauce_replication::GroupId;
+use parking_lot::Mutex;
+use tokio::{
+    sync::{Notify, OwnedMutexGuard},
+    time::{sleep, timeout},
+};
+
+use index::Index;
+use tags::IdHash;
+pub use tags::push_id;
+
+use crate::{
+    broker::{Broker, PATIENCE, blocking},
+    catalog::Role,
+    node::Published,
+    records,
+    store::Generation,
+};
+
+const FOLLOW_INTERVAL: Duration = Duration::from_secs(1);
+
+/// Of the partitions here that have been sent any ids.
+#[derive(Default)]
+pub struct Ids(Mutex<BTreeMap<Generation, Arc<Gate>>>);
+
+struct Gate {
+    index: Arc<tokio::sync::Mutex<Index>>,
+    /// Those of the batches that are on their way.
+    claimed: Mutex<BTreeSet<IdHash>>,
+    released: Notify,
+}
+
+/// Must last until its batch has been applied or refused, or the leadership has ended.
+pub struct Claim {
+    gate: Arc<Gate>,
+    hashes: BTreeSet<IdHash>,
+}
+
+/// A batch without the records whose ids have been seen.
+pub struct Screened {
+    pub tags: BatchTags,
+    /// Absent if none is left.
+    pub batch: Option<Batch>,
+    /// It may be proposed only in this one.
+    pub term: u64,
+    pub claim: Claim,
+    pub originals: Originals,
+}
+
+/// For each record that was left out, by its number: the one that it repeats.
+#[derive(Default)]
+pub struct Originals(BTreeMap<u32, Original>);
+
+#[derive(Clone, Copy)]
+enum Original {
+    Stored { offset: u64 },
+    Earlier { number: u32 },
+}
+
+/// Keeps each local index close behind its log, for as long as it is polled.
+pub async fn follow(broker: Arc<Broker>) {
+    loop {
+        sleep(FOLLOW_INTERVAL).await;
+        let is_gone = |generation: &Generation, _: &mut _| {
+            broker.directory().replica(generation.group).is_none_or(|replica| replica.generation != generation.number)
+        };
+        broker.ids.0.lock().extract_if(.., is_gone).for_each(|(generation, _)| broker.database.retire(generation));
+        for group in
+            broker.catalog().topics.values().flat_map(|topic| &topic.partitions).map(|placement| placement.group)
+        {
+            let has_ids = |replica: &Published| replica.progress().is_ok_and(|progress| progress.bounds.ids_last > 0);
+            if let Some(replica) = broker.directory().replica(group).filter(has_ids) {
+                // Damage is for the scrubber, and must hold up no other partition.
+                let _tried_again = broker.catch_up(&broker.gate(group, &replica), group, &replica).await;
+            }
+        }
+    }
+}
+
+impl Broker {
+    /// For a partition that this broker leads.
+    pub async fn screen(&self, group: GroupId, mut tags: BatchTags, batch: &Batch) -> Result<Screened> {
+        let replica = self.directory().replica(group).ok_or(Error::not_leader(None))?;
+        let term = || {
+            let leadership = *replica.leadership.borrow();
+            leadership.term.ok_or(Error::not_leader(leadership.leader))
+        };
+        let (gate, ids) = (term().map(|_| self.gate(group, &replica))?, Vec::from_iter(tags::read(&tags.ids)));
+        let busy = |_| Error::unavailable("another record with the same id is still being stored");
+        let claim =
+            timeout(PATIENCE, gate.clone().claim(ids.iter().map(|(_, hash)| *hash).collect())).await.map_err(busy)?;
+        // From here on, whatever else has one of these ids has been applied, or never will be.
+        let term = term()?;
+        let (index, window_ms) = self.catch_up(&gate, group, &replica).await?;
+        let since = self.platform.clock.now().saturating_sub(window_ms);
+
+        let (ids, originals) = blocking(move || Originals::find(&index, &ids, since).map(|found| (ids, found))).await?;
+        if originals.0.is_empty() {
+            return Ok(Screened { tags, batch: Some(batch.clone()), term, claim, originals });
+        }
+        let (left_out, batch) = (Vec::from_iter(originals.0.keys().copied()), batch.clone());
+        let renumber = |(number, hash): (u32, IdHash)| {
+            left_out.binary_search(&number).err().map(|before| (number - before as u32, hash))
+        };
+        (tags.ids, tags.duplicates) = (tags::write(ids.into_iter().filter_map(renumber)), left_out.len() as u32);
+        let batch = self.decoding(move || without(&batch, &left_out)).await?;
+        Ok(Screened { tags, batch, term, claim, originals })
+    }
+
+    fn gate(&self, group: GroupId, replica: &Published) -> Arc<Gate> {
+        let generation = Generation { group, number: replica.generation };
+        let new = || {
+            let index = Arc::new(Index::new(self.database.clone(), generation).into());
+            Arc::new(Gate { index, claimed: Mutex::default(), released: Notify::new() })
+        };
+        self.ids.0.lock().entry(generation).or_insert_with(new).clone()
+    }
+
+    /// Returns the index with all that has been applied in it, and the topic's window.
+    async fn catch_up(
+        &self,
+        gate: &Gate,
+        group: GroupId,
+        replica: &Published,
+    ) -> Result<(OwnedMutexGuard<Index>, i64)> {
+        let Some(Role::Partition(topic, _)) = self.catalog().role(group).cloned() else {
+            return Err(Error::not_leader(None));
+        };
+        let (progress, window_ms, now) = (replica.progress()?, topic.id_window_ms, self.platform.clock.now());
+        let mut index = gate.index.clone().lock_owned().await;
+        index = blocking(move || index.prepare(now, window_ms).map(|()| index)).await?;
+        while let Some(seek) = index.next_read(progress, self.reader.extent(group).unwrap_or_default().discarded) {
+            let entries =
+                self.read_entries(group, replica, seek, progress.applied + 1, self.platform.tuning.chunk_bytes).await?;
+            index = blocking(move || index.add(&entries, progress.applied).map(|()| index)).await?;
+        }
+        Ok((index, window_ms))
+    }
+}
+
+impl Gate {
+    async fn claim(self: Arc<Self>, hashes: BTreeSet<IdHash>) -> Claim {
+        loop {
+            let released = self.released.notified();
+            if self.try_claim(&hashes) {
+                return Claim { gate: self.clone(), hashes };
+            }
+            released.await;
+        }
+    }
+
+    fn try_claim(&self, hashes: &BTreeSet<IdHash>) -> bool {
+        let mut claimed = self.claimed.lock();
+        claimed.is_disjoint(hashes).then(|| claimed.extend(hashes)).is_some()
+    }
+}
+
+impl Drop for Claim {
+    fn drop(&mut self) {
+        let mut claimed = self.gate.claimed.lock();
+        self.hashes.iter().for_each(|hash| _ = claimed.remove(hash));
+        self.gate.released.notify_waiters();
+    }
+}
+
+impl Originals {
+    /// Blocks.
+    fn find(index: &Index, ids: &[(u32, IdHash)], since: i64) -> Result<Self> {
+        let (mut firsts, mut originals) = (BTreeMap::new(), BTreeMap::new());
+        for &(number, hash) in ids {
+            let original = match *firsts.entry(hash).or_insert(number) {
+                first if first < number => Some(Original::Earlier { number: first }),
+                _ => index.find(&hash, since)?.map(|offset| Original::Stored { offset }),
+            };
+            originals.extend(original.map(|original| (number, original)));
+        }
+        Ok(Self(originals))
+    }
+
+    /// Given the offset at which the batch is stored.
+    pub fn duplicates(&self, base: u64) -> Vec<Duplicate> {
+        let mut duplicates = Vec::new();
+        for (&number, &original) in &self.0 {
+            let offset = match original {
+                // The batch has been sent again, and this record is its own original.
+                Original::Stored { offset } if offset >= base => continue,
+                Original::Stored { offset } => offset,
+                Original::Earlier { number } => Duplicate::locate(&duplicates, base, number).0,
+            };
+            duplicates.push(Duplicate { number, offset });
+        }
+        duplicates
+    }
+}
+
+/// Blocks.
+fn without(batch: &Batch, left_out: &[u32]) -> Result<Option<Batch>> {
+    let mut kept = BatchBuilder::default();
+    for (number, record) in (0..).zip(records::of_batch(batch.bytes().clone())?) {
+        if left_out.binary_search(&number).is_err() {
+            kept.push(&record?.1);
+        }
+    }
+    let kept = (kept.count() > 0).then(|| kept.finish(batch.compression()));
+    kept.iter().try_for_each(Batch::check_size).map_err(Error::invalid)?;
+    Ok(kept)
+}

@@ -1,0 +1,219 @@
+//! Where a ledger is written: entries are drafted, proposed and committed, and then their parcels and answers go out.
+
+use std::{collections::VecDeque, convert::Infallible, sync::Arc, time::Duration};
+
+use cauce_proto::{
+    Error, Reason, Result,
+    internal::{Order, Receipt, Tally},
+};
+use cauce_replication::GroupId;
+use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
+use tokio::{
+    sync::mpsc,
+    time::{Instant, sleep, sleep_until},
+};
+
+use super::{Courier, Draft, Keys, Ledger, Parcels, Reply};
+use crate::{
+    broker::{Broker, blocking},
+    node::Published,
+    store::{Commit, Session},
+};
+
+/// How long deliveries wait to be recorded along with some other entry.
+const SWEEP_DELAY: Duration = Duration::from_millis(20);
+
+/// How long a leader waits before it starts a writer again after an error.
+const RESTART_DELAY: Duration = Duration::from_millis(100);
+
+/// What one kind of group keeps in memory beside its [`Ledger`].
+pub trait Books: Send + 'static {
+    /// How many entries may be on their way to a majority.
+    const COMMITS_MAX: usize;
+
+    /// Its record of progress, encoded.
+    fn progress(&mut self, tally: Tally) -> Vec<u8>;
+}
+
+pub struct Desk<B> {
+    /// Locked only by the blocking work that this desk is waiting for.
+    books: Arc<Mutex<(B, Ledger)>>,
+    session: Session,
+    /// Oldest first.
+    postings: VecDeque<Posting>,
+    /// Whether the last of them was proposed after the latest order came.
+    has_fresh_posting: bool,
+    courier: Courier,
+    orders: mpsc::Receiver<(Order, Reply)>,
+    sweep_at: Option<Instant>,
+}
+
+/// An entry that has not committed yet, and what it releases.
+struct Posting {
+    commit: Commit,
+    parcels: Parcels,
+    answers: Vec<(Reply, Result<Receipt>)>,
+}
+
+pub enum Event {
+    /// An entry has committed, or parcels have arrived.
+    Progress,
+    /// Time to [`sweep`](Desk::sweep).
+    Sweep,
+    Order(Box<Order>, Reply),
+}
+
+impl<B: Books> Desk<B> {
+    /// `load` reads the books and their tally.
+    pub async fn open(
+        broker: &Broker,
+        mut session: Session,
+        keys: Keys,
+        mut courier: Courier,
+        load: impl FnOnce(&Draft) -> Result<(B, Tally)> + Send + 'static,
+    ) -> Result<Self> {
+        let view = session.view();
+        let load = move || {
+            let mut ledger = Ledger::at(keys);
+            let (books, tally) = load(&Draft::new(&mut ledger, view.clone()))?;
+            ledger.load(view, tally).map(|parcels| ((books, ledger), parcels))
+        };
+        let (books, parcels) = blocking(load).await?;
+        courier.expect(&parcels);
+        // So the outbox waits for the first call of `next`, by when the writer has a catalog that knows its topics.
+        let outbox = Posting { commit: session.propose(Default::default()).await, parcels, answers: Vec::new() };
+        let orders = broker.mailboxes.open(courier.writer());
+        let (books, postings) = (Mutex::new(books).into(), [outbox].into());
+        Ok(Self { books, session, postings, has_fresh_posting: false, courier, orders, sweep_at: None })
+    }
+
+    pub fn books(&self) -> MappedMutexGuard<'_, B> {
+        MutexGuard::map(self.books.lock(), |(books, _)| books)
+    }
+
+    pub fn tally(&self) -> Tally {
+        self.books.lock().1.tally
+    }
+
+    pub fn may_post(&self) -> bool {
+        self.postings.len() < B::COMMITS_MAX
+    }
+
+    pub fn has_outbox_room(&self) -> bool {
+        self.courier.has_room()
+    }
+
+    /// Drafts an entry, and proposes it if it changes anything. An error ends the desk.
+    pub async fn post<T: Send + 'static>(
+        &mut self,
+        work: impl FnOnce(&mut B, &mut Draft) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let (books, view) = (self.books.clone(), self.session.view());
+        let (done, (changes, parcels)) = blocking(move || {
+            let (books, ledger) = &mut *books.lock();
+            let mut draft = Draft::new(ledger, view);
+            work(books, &mut draft).map(|done| (done, draft.close(|tally| books.progress(tally))))
+        })
+        .await?;
+        self.sweep_at = None;
+        if !changes.is_empty() {
+            self.courier.expect(&parcels);
+            let commit = self.session.propose(changes).await;
+            self.postings.push_back(Posting { commit, parcels, answers: Vec::new() });
+            self.has_fresh_posting = true;
+        }
+        Ok(done)
+    }
+
+    /// Likewise for an order. `work` may refuse it, with any reason but `Internal`, before it has changed anything.
+    pub async fn serve(
+        &mut self,
+        reply: Reply,
+        work: impl FnOnce(&mut B, &mut Draft) -> Result<Receipt> + Send + 'static,
+    ) -> Result<()> {
+        let answer = self.post(|books, draft| match work(books, draft) {
+            Err(error) if error.reason() == Reason::Internal => Err(error),
+            answer => Ok(answer),
+        });
+        let answer = answer.await?;
+        self.answer(reply, answer).await;
+        Ok(())
+    }
+
+    /// Answers once all that has been proposed has committed, and this is known to have been the leader when it decided.
+    pub async fn answer(&mut self, reply: Reply, answer: Result<Receipt>) {
+        if !self.has_fresh_posting || self.postings.is_empty() {
+            let commit = self.session.propose(Default::default()).await;
+            self.postings.push_back(Posting { commit, parcels: Vec::new(), answers: Vec::new() });
+        }
+        self.postings.back_mut().expect("there is one now").answers.push((reply, answer));
+    }
+
+    /// Records deliveries that no other entry has taken along.
+    pub async fn sweep(&mut self) -> Result<()> {
+        self.post(|_, _| Ok(())).await
+    }
+
+    /// Must be called for entries to commit and parcels to travel. It is safe to interrupt.
+    pub async fn next(&mut self) -> Result<Event> {
+        let may_post = self.may_post();
+        tokio::select! {
+            biased;
+            Some(committed) = next_commit(&mut self.postings) => {
+                let Posting { parcels, answers, .. } = committed?;
+                self.session.settle();
+                self.courier.dispatch(parcels);
+                answers.into_iter().for_each(|(reply, answer)| drop(reply.send(answer)));
+                Ok(Event::Progress)
+            }
+            Some(delivery) = self.courier.delivered() => {
+                self.books.lock().1.mark_delivered(delivery?);
+                self.sweep_at.get_or_insert_with(|| Instant::now() + SWEEP_DELAY);
+                Ok(Event::Progress)
+            }
+            Some(()) = due(self.sweep_at), if may_post => Ok(Event::Sweep),
+            mail = self.orders.recv(), if may_post => {
+                let (order, reply) = mail.ok_or(Error::not_leader(None))?;
+                self.has_fresh_posting = false;
+                Ok(Event::Order(order.into(), reply))
+            }
+        }
+    }
+}
+
+/// Runs a Store's writer whenever this broker leads it. Ending a run discards all that it has not committed.
+pub async fn while_leading<F: Future<Output = Result<Infallible>>>(
+    group: GroupId,
+    mut replica: Published,
+    run: impl Fn() -> F,
+) {
+    while replica.leadership.wait_for(|leadership| leadership.term.is_some()).await.is_ok()
+        && replica.progress().is_ok()
+    {
+        tokio::select! {
+            _ = replica.leadership.changed() => {}
+            Err(error) = run() => {
+                if !error.is_retryable() {
+                    tracing::warn!(group, %error, "restarting a task or coordinator");
+                }
+                sleep(RESTART_DELAY).await;
+            }
+        }
+    }
+}
+
+// Each of these returns `None` at once if there is nothing to wait for, and is safe to interrupt.
+
+async fn next_commit(postings: &mut VecDeque<Posting>) -> Option<Result<Posting>> {
+    let committed = (&mut postings.front_mut()?.commit).await;
+    postings.pop_front().map(|posting| committed.map(|()| posting))
+}
+
+pub async fn due(deadline: Option<Instant>) -> Option<()> {
+    let deadline = deadline?;
+    // A timer would take until its next tick even for a time that has passed.
+    if deadline > Instant::now() {
+        sleep_until(deadline).await;
+    }
+    Some(())
+}

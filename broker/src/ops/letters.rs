@@ -1,0 +1,167 @@
+//! Looking at a group's dead letters, and resolving them.
+
+use std::{cmp::Reverse, collections::BTreeMap};
+
+use bytes::Bytes;
+use cauce_proto::{
+    Error, Result,
+    internal::{Discard, Letter, Letters, LettersRequest, Origin, Replay, order::Kind},
+    v1::{
+        self, DeadLetterCause, DeadLetterFilter, DiscardDeadLettersRequest, DiscardDeadLettersResponse,
+        ListDeadLettersRequest, ListDeadLettersResponse, ReplayDeadLettersRequest, ReplayDeadLettersResponse,
+        SummarizeDeadLettersRequest, SummarizeDeadLettersResponse,
+    },
+};
+
+use super::orders::{self, Address};
+use crate::{
+    broker::{Broker, blocking},
+    ledger::{Draft, Keys, Ledger, Name, PAGE_BYTES},
+    route::Call,
+    store::View,
+};
+
+const REASON_BYTES_MAX: usize = 2000;
+/// How many causes a summary tells apart, and how many of those and of the discards it gives.
+const CAUSES_MAX: usize = 10_000;
+const LISTED_MAX: usize = 100;
+
+/// Goes through the dead letters of one group, a page at a time.
+struct Scan {
+    ledgers: Vec<Address>,
+    filter: DeadLetterFilter,
+    bare: bool,
+    /// The next ledger, and the place in it.
+    at: (usize, Origin),
+}
+
+impl Broker {
+    pub async fn list_dead_letters(&self, request: ListDeadLettersRequest) -> Result<ListDeadLettersResponse> {
+        let mut scan = Scan { bare: false, ..self.scan(&request.group, request.filter).await? };
+        if !request.page_token.is_empty() {
+            let parts = request.page_token.split_at_checked(size_of::<u64>());
+            let at =
+                parts.and_then(|(ledger, origin)| Some((u64::from_key(ledger)? as usize, Origin::from_key(origin)?)));
+            scan.at = at.ok_or(Error::invalid("the page token is not one that was given: begin again with none"))?;
+        }
+        let mut dead_letters = Vec::new();
+        while dead_letters.is_empty()
+            && let Some((_, page)) = scan.next(self).await?
+        {
+            dead_letters.extend(page.letters.into_iter().filter_map(|listed| listed.letter));
+        }
+        let token = || [(scan.at.0 as u64).to_key(), scan.at.1.to_key()].concat().into();
+        Ok(ListDeadLettersResponse {
+            dead_letters,
+            next_page_token: if scan.at.0 < scan.ledgers.len() { token() } else { Bytes::new() },
+        })
+    }
+
+    pub async fn summarize_dead_letters(
+        &self,
+        request: SummarizeDeadLettersRequest,
+    ) -> Result<SummarizeDeadLettersResponse> {
+        let (mut scan, mut count) = (self.scan(&request.group, request.filter).await?, 0);
+        let (mut causes, mut discards) = (BTreeMap::<String, DeadLetterCause>::new(), BTreeMap::<_, u64>::new());
+        while let Some((_, page)) = scan.next(self).await? {
+            for letter in page.letters.into_iter().filter_map(|listed| listed.letter) {
+                let (pattern, time) = (pattern_of(&letter.error), letter.failed_at);
+                count += 1;
+                if causes.len() < CAUSES_MAX || causes.contains_key(&pattern) {
+                    let new = DeadLetterCause { count: 0, example: Some(letter), first_at: time, last_at: time };
+                    let cause = causes.entry(pattern).or_insert(new);
+                    (cause.count, cause.first_at, cause.last_at) =
+                        (cause.count + 1, cause.first_at.min(time), cause.last_at.max(time));
+                }
+            }
+            page.discards
+                .into_iter()
+                .for_each(|discard| *discards.entry((discard.time, discard.reason)).or_default() += discard.count);
+            (LISTED_MAX..discards.len()).for_each(|_| drop(discards.pop_first()));
+        }
+        let mut causes = Vec::from_iter(causes.into_values());
+        causes.sort_by_key(|cause| Reverse(cause.count));
+        causes.truncate(LISTED_MAX);
+        let discards =
+            discards.into_iter().rev().map(|((time, reason), count)| v1::Discard { time, reason, count }).collect();
+        Ok(SummarizeDeadLettersResponse { count, causes, discards })
+    }
+
+    pub async fn replay_dead_letters(&self, request: ReplayDeadLettersRequest) -> Result<ReplayDeadLettersResponse> {
+        let scan = self.scan(&request.group, request.filter).await?;
+        Ok(ReplayDeadLettersResponse {
+            count: self.order_each(scan, |letters| Kind::Replay(Replay { letters })).await?,
+        })
+    }
+
+    pub async fn discard_dead_letters(&self, request: DiscardDeadLettersRequest) -> Result<DiscardDeadLettersResponse> {
+        let (DiscardDeadLettersRequest { group, filter, reason }, time) = (request, self.platform.clock.now());
+        if reason.trim().is_empty() || reason.len() > REASON_BYTES_MAX {
+            return Err(Error::invalid(format_args!(
+                "a discard is kept on record: give a reason of up to {REASON_BYTES_MAX} bytes"
+            )));
+        }
+        let discard = |letters| Kind::Discard(Discard { letters, time, reason: reason.clone() });
+        let count = self.order_each(self.scan(&group, filter).await?, discard).await?;
+        tracing::info!(group, count, ?reason, "discarded dead letters");
+        Ok(DiscardDeadLettersResponse { count })
+    }
+
+    pub async fn letters_here(
+        &self,
+        LettersRequest { group, owner, from, filter, bare }: LettersRequest,
+    ) -> Result<Letters> {
+        let replica = self.directory().sound_replica(group)?;
+        let store = replica.store.clone().ok_or(Error::invalid("that group is not a Store"))?;
+        self.node.confirm(group).await?;
+        let _room = self.fetch_room.take(2 * PAGE_BYTES).await?;
+        let (from, filter) = (from.unwrap_or_default(), filter.unwrap_or_default());
+        let page =
+            blocking(move || Draft::new(&mut Ledger::at(Keys(owner)), View::of(store)).list(from, &filter, bare))
+                .await?;
+        // Only afterwards, or a Store that was deleted meanwhile would pass for one with nothing in it.
+        replica.progress().map(|_| page)
+    }
+
+    async fn scan(&self, group: &str, filter: Option<DeadLetterFilter>) -> Result<Scan> {
+        let (catalog, filter) = (self.catalog_confirmed().await?, filter.unwrap_or_default());
+        let mut ledgers = orders::addresses(&catalog, catalog.group(group)?)?;
+        if let Some(partition) = filter.partition.filter(|_| ledgers[0].owner.is_none()) {
+            ledgers = ledgers.get(partition as usize).copied().into_iter().collect();
+        }
+        Ok(Scan { ledgers, filter, bare: true, at: Default::default() })
+    }
+
+    /// Makes an order of each page, and returns how many letters they found.
+    async fn order_each(&self, mut scan: Scan, order: impl Fn(Vec<Origin>) -> Kind) -> Result<u64> {
+        let mut count = 0;
+        while let Some((ledger, page)) = scan.next(self).await? {
+            let origins = Vec::from_iter(page.letters.into_iter().filter_map(|Letter { origin, .. }| origin));
+            if !origins.is_empty() {
+                count += self.order(ledger, 0, order(origins)).await?.count;
+            }
+        }
+        Ok(count)
+    }
+}
+
+impl Scan {
+    async fn next(&mut self, broker: &Broker) -> Result<Option<(Address, Letters)>> {
+        let Some(&ledger @ Address { store, owner }) = self.ledgers.get(self.at.0) else { return Ok(None) };
+        let request = LettersRequest {
+            group: store,
+            owner,
+            from: Some(self.at.1),
+            filter: Some(self.filter.clone()),
+            bare: self.bare,
+        };
+        let page = broker.route(store, Call::Read, |target| broker.ask(target, request.clone())).await?;
+        self.at = page.next.map_or((self.at.0 + 1, Origin::default()), |next| (self.at.0, next));
+        Ok(Some((ledger, page)))
+    }
+}
+
+/// An error without its numbers, which are mostly particular to one record.
+fn pattern_of(error: &str) -> String {
+    error.replace(|character: char| character.is_ascii_digit(), "")
+}

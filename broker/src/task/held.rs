@@ -1,0 +1,181 @@
+//! The records that a task holds back: each that waits for another attempt, and the later ones with its key.
+//!
+//! The records are in the ledger, and only their order is in memory. A task that keeps its whole partition in order is one
+//! with room for a single record.
+
+use std::{
+    collections::{BTreeMap, BTreeSet, VecDeque},
+    time::Duration,
+};
+
+use cauce_proto::{
+    Error, Result,
+    internal::{HeldRecord, TaskProgress},
+};
+use cauce_record::Record;
+use prost::Message;
+use tokio::time::Instant;
+
+use crate::ledger::{Draft, PAGE_BYTES, Space};
+
+pub const BYTES_MAX: usize = 64 << 20;
+/// How many of one line's records are run together.
+const RUN_RECORDS_MAX: usize = 1024;
+
+/// A hash of a key. Keys that share one only wait for each other needlessly.
+pub type LineId = u64;
+
+#[derive(Default)]
+pub struct Held {
+    lines: BTreeMap<LineId, Line>,
+    /// Each line once.
+    schedule: BTreeSet<(Instant, LineId)>,
+    /// By serial.
+    slots: BTreeMap<u64, Slot>,
+    /// The offsets of the records of the input, and the serials of the replays by offset.
+    inputs: BTreeSet<u64>,
+    replays: BTreeMap<u64, u64>,
+    bytes: usize,
+}
+
+struct Line {
+    due: Instant,
+    /// Never empty. Only the first can have failed.
+    serials: VecDeque<u64>,
+}
+
+struct Slot {
+    line: LineId,
+    offset: u64,
+    is_replay: bool,
+    bytes: usize,
+}
+
+impl Held {
+    /// Clocks differ, so no record is made to wait longer than `wait_max`.
+    pub fn load(draft: &Draft, now: i64, wait_max: Duration) -> Result<Self> {
+        let mut held = Self::default();
+        draft.for_each(Space::Held, |serial, record: HeldRecord| {
+            let wait = Duration::from_millis(record.due.saturating_sub(now).max(0) as u64).min(wait_max);
+            held.index(serial, &record, wait);
+        })?;
+        Ok(held)
+    }
+
+    pub fn count(&self) -> usize {
+        self.slots.len()
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.bytes
+    }
+
+    pub fn replays(&self) -> u64 {
+        self.replays.len() as u64
+    }
+
+    pub fn has_replay(&self, offset: u64) -> bool {
+        self.replays.contains_key(&offset)
+    }
+
+    /// Whether an earlier record with this one's key is held back.
+    pub fn blocks(&self, record: &Record) -> bool {
+        !self.lines.is_empty() && self.lines.contains_key(&line_of(record.key.as_deref()))
+    }
+
+    /// The line to try next, and when.
+    pub fn next(&self) -> Option<(Instant, LineId)> {
+        self.schedule.first().copied()
+    }
+
+    /// A line's first records, each with its serial.
+    pub fn read(&self, draft: &Draft, line: LineId) -> Result<Vec<(u64, HeldRecord)>> {
+        let (mut records, mut bytes) = (Vec::new(), 0);
+        for &serial in self.lines[&line].serials.iter().take(RUN_RECORDS_MAX) {
+            records.push((serial, draft.get(Space::Held, serial)?.ok_or(Error::internal("a held record is missing"))?));
+            bytes += self.slots[&serial].bytes;
+            if bytes >= PAGE_BYTES {
+                break;
+            }
+        }
+        Ok(records)
+    }
+
+    /// Adds a record to the end of its key's line. `wait` counts only if it is the first.
+    pub fn push(&mut self, draft: &mut Draft, record: &HeldRecord, wait: Duration) {
+        let serial = self.slots.last_key_value().map_or(0, |(last, _)| last + 1);
+        draft.put(Space::Held, serial, record);
+        self.index(serial, record, wait);
+    }
+
+    /// Notes another failure of the first record in a line.
+    pub fn postpone(&mut self, draft: &mut Draft, serial: u64, record: &HeldRecord, wait: Duration) {
+        draft.put(Space::Held, serial, record);
+        self.reschedule(self.slots[&serial].line, Instant::now() + wait);
+    }
+
+    pub fn remove(&mut self, draft: &mut Draft, serial: u64) {
+        draft.delete(Space::Held, serial);
+        let Slot { line: id, offset, is_replay, bytes } = self.slots.remove(&serial).expect("the record is held");
+        self.bytes -= bytes;
+        if is_replay {
+            self.replays.remove(&offset);
+        } else {
+            self.inputs.remove(&offset);
+        }
+        let line = self.lines.get_mut(&id).expect("each record is in its line");
+        let position = line.serials.binary_search(&serial).expect("each record is in its line");
+        line.serials.remove(position);
+        if line.serials.is_empty() {
+            self.schedule.remove(&(line.due, id));
+            self.lines.remove(&id);
+        } else if position == 0 {
+            self.reschedule(id, Instant::now());
+        }
+    }
+
+    pub fn remove_replay(&mut self, draft: &mut Draft, offset: u64) {
+        self.replays.get(&offset).copied().into_iter().for_each(|serial| self.remove(draft, serial));
+    }
+
+    pub fn clear(&mut self, draft: &mut Draft) {
+        std::mem::take(self).slots.into_keys().for_each(|serial| draft.delete(Space::Held, serial));
+    }
+
+    /// Ends every backoff.
+    pub fn hasten(&mut self) {
+        Vec::from_iter(self.lines.keys().copied()).into_iter().for_each(|line| self.reschedule(line, Instant::now()));
+    }
+
+    pub fn report(&self, progress: &mut TaskProgress) {
+        progress.held = self.inputs.len() as u64;
+        progress.held_offset = self.inputs.first().copied();
+        progress.held_serial = self.slots.keys().next().copied();
+    }
+
+    fn index(&mut self, serial: u64, held: &HeldRecord, wait: Duration) {
+        let (key, offset) = held.record.as_ref().map_or((None, 0), |record| (record.key.as_deref(), record.offset));
+        let (id, bytes, is_replay) = (line_of(key), held.encoded_len(), held.is_replay);
+        let line =
+            self.lines.entry(id).or_insert_with(|| Line { due: Instant::now() + wait, serials: VecDeque::new() });
+        line.serials.push_back(serial);
+        self.schedule.insert((line.due, id));
+        self.slots.insert(serial, Slot { line: id, offset, is_replay, bytes });
+        self.bytes += bytes;
+        if is_replay {
+            self.replays.insert(offset, serial);
+        } else {
+            self.inputs.insert(offset);
+        }
+    }
+
+    fn reschedule(&mut self, id: LineId, due: Instant) {
+        let line = self.lines.get_mut(&id).expect("the line has records");
+        self.schedule.remove(&(std::mem::replace(&mut line.due, due), id));
+        self.schedule.insert((due, id));
+    }
+}
+
+fn line_of(key: Option<&[u8]>) -> LineId {
+    key.map_or(LineId::MAX, crc_fast::crc64_nvme)
+}
