@@ -75,8 +75,8 @@ impl Index {
                 self.header.indexed = indexed.max(applied);
                 None
             }
-            // Of a long log, only the window's part matters.
-            0 => Some(Seek::AppendTime(self.kept_from)),
+            // Of a long log, only the window's part matters. That seek would pass ids that have outlived their records.
+            0 if bounds.compaction.index == 0 => Some(Seek::AppendTime(self.kept_from)),
             indexed => Some(Seek::Index((indexed.max(discarded) + 1).max(bounds.ids_first))),
         }
     }
@@ -90,7 +90,7 @@ impl Index {
         {
             let (ids, time) =
                 (BatchTags::decode(envelope.tags.clone()).map_err(Error::internal)?.ids, envelope.append_time);
-            if ids.is_empty() {
+            if ids.is_empty() || time < self.kept_from {
                 continue;
             }
             let open = header.periods.pop_if(|period| time.saturating_sub(period.first) < self.period_ms);
