@@ -13,7 +13,7 @@ use std::{
 use cauce_broker::Config;
 use cauce_client::{Client, Context};
 use rustix::process::{Pid, Signal, kill_process};
-use serde_json::Value;
+use serde_json::{Value, json};
 use tempfile::TempDir;
 use tonic::transport::{Certificate, Channel, ClientTlsConfig, Endpoint, Identity};
 
@@ -207,6 +207,19 @@ impl Cluster {
         self.run(&format!("group wait {group} --timeout 300s"));
     }
 
+    #[track_caller]
+    pub fn group(&self, name: &str) -> Value {
+        self.json(&format!("group describe {name}"))
+    }
+
+    /// The chosen fields of each of a group's dead letters, as JSON pointers.
+    #[track_caller]
+    pub fn letters(&self, group: &str, fields: &[&str]) -> Value {
+        let choose =
+            |letter: &Value| Value::from_iter(fields.iter().map(|field| letter.pointer(field).unwrap().clone()));
+        self.lines(&format!("dlq list {group}")).iter().map(choose).collect()
+    }
+
     /// One field of each partition.
     #[track_caller]
     pub fn partitions(&self, topic: &str, field: &str) -> Vec<u64> {
@@ -225,10 +238,14 @@ impl Cluster {
 
     /// For generated stubs, to one broker.
     pub fn channel(&self, broker: u32) -> Channel {
+        self.endpoint(broker).connect_lazy()
+    }
+
+    pub fn endpoint(&self, broker: u32) -> Endpoint {
         let [ca, cert, key] = ["ca", "cert", "key"].map(|name| fs::read(self.file(name)).unwrap());
         let tls =
             ClientTlsConfig::new().ca_certificate(Certificate::from_pem(ca)).identity(Identity::from_pem(cert, key));
-        channel(self.of_broker(broker, "grpc"), tls)
+        endpoint(self.of_broker(broker, "grpc"), tls)
     }
 }
 
@@ -246,7 +263,7 @@ impl Drop for Cluster {
     }
 }
 
-pub struct KillOnDrop(Child);
+pub struct KillOnDrop(pub Child);
 
 impl KillOnDrop {
     /// Waits until it does, or has logged a good deal else.
@@ -261,6 +278,11 @@ impl Drop for KillOnDrop {
     }
 }
 
+/// Records for one partition.
+pub fn texts<T: ToString>(partition: u32, values: impl IntoIterator<Item = T>) -> Vec<Value> {
+    values.into_iter().map(|value| json!({"partition": partition, "value": value.to_string()})).collect()
+}
+
 /// Null if it is not listed.
 fn find(listing: &Value, broker: u32) -> &Value {
     listing["brokers"].as_array().unwrap().iter().find(|listed| listed["id"] == broker).unwrap_or(&Value::Null)
@@ -271,7 +293,11 @@ fn position_of(text: &str, bytes: &[u8]) -> Option<usize> {
 }
 
 pub fn channel(address: &str, tls: ClientTlsConfig) -> Channel {
-    Endpoint::from_shared(format!("https://{address}")).unwrap().tls_config(tls).unwrap().connect_lazy()
+    endpoint(address, tls).connect_lazy()
+}
+
+fn endpoint(address: &str, tls: ClientTlsConfig) -> Endpoint {
+    Endpoint::from_shared(format!("https://{address}")).unwrap().tls_config(tls).unwrap()
 }
 
 pub fn repository() -> &'static Path {

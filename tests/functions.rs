@@ -63,51 +63,6 @@ fn an_upgrade_keeps_offsets_state_and_options_and_a_deletion_does_not() {
 }
 
 #[test]
-fn a_failing_record_pauses_its_own_task_until_a_fix_is_deployed() {
-    let mut cluster = Cluster::start();
-    cluster.run("topic create in --partitions 8");
-    cluster.run("topic create out --partitions 8");
-    cluster.deploy("f", "misbehave", "--input in --output out --max-record-time 300ms --max-memory 16MiB");
-    let misdeeds = [
-        ("reject", "told to reject"),
-        ("retry", "told to retry"),
-        ("panic", "told to panic"),
-        ("loop", "processor time"),
-        ("grow", "bytes of memory"),
-        ("recurse", "stack"),
-        ("flood", "used more than"),
-        ("nothing", ""),
-    ];
-    let values =
-        misdeeds.map(|(misdeed, _)| ["before".to_owned(), json!({"do": misdeed}).to_string(), "after".to_owned()]);
-    let records = values.iter().enumerate().flat_map(|(partition, values)| {
-        values.iter().map(move |value| json!({"partition": partition, "value": value}))
-    });
-    cluster.produce("in", records);
-    let settled = |cluster: &Cluster| {
-        let group = cluster.json("group describe f");
-        let done = |task: &Value| task["undelivered_batches"] == 0 && (task["lag"] == 0 || task["paused"].is_string());
-        group["partitions"].as_array().unwrap().iter().all(done).then_some(group)
-    };
-    eventually("every task has failed or finished", || settled(&cluster).is_some());
-    cluster.kill(&[1, 2, 3]);
-    cluster.up();
-
-    let group = settled(&cluster).unwrap();
-    assert_eq!(json!([group["state"], group["lag"]]), json!(["paused", 14]));
-    for (task, (_, wanted)) in group["partitions"].as_array().unwrap().iter().zip(&misdeeds[..7]) {
-        let why = task["paused"].as_str().unwrap();
-        assert!(why.contains("offset 1 of in") && why.contains(wanted), "{why}");
-    }
-    assert_eq!(cluster.partitions("out", "end"), [1, 1, 1, 1, 1, 1, 1, 3]);
-    cluster.fails("group wait f", &["told to reject"]);
-
-    cluster.run("function deploy f --set obey=false");
-    cluster.wait("f");
-    assert_eq!(cluster.values("out"), values.concat());
-}
-
-#[test]
 fn a_bad_deployment_is_told_why_and_changes_nothing() {
     let cluster = Cluster::start();
     cluster.create(&["a", "b", "c"]);

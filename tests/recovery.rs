@@ -124,7 +124,8 @@ fn state_whose_log_has_been_trimmed_is_copied_to_a_broker_that_lost_or_damaged_i
         let logs = fs::read_dir(cluster.data_dir(broker).join("logs")).unwrap();
         logs.filter(|log| log.as_ref().unwrap().path().join(format!("{:020}.log", 1)).exists()).count()
     };
-    eventually("the task's log is trimmed", || (1..=3).all(|broker| first_segments(&cluster, broker) == 3));
+    // The other logs are the metadata's, and those of three topics with the dead letters'.
+    eventually("the task's log is trimmed", || (1..=3).all(|broker| first_segments(&cluster, broker) == 4));
 
     for broker in 1..=2 {
         cluster.kill(&[broker]);

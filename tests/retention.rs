@@ -156,9 +156,11 @@ fn a_function_may_not_write_a_record_without_a_key_to_a_compacted_topic() {
     cluster.create(&["t", "out"]);
     cluster.deploy("copy", "misbehave", "--input t --output out");
     cluster.run("topic alter out --compact");
-    cluster.produce("t", [json!({"value": "v"})]);
-    cluster.fails("group wait copy", &["without a key", "compacted"]);
+    cluster.produce("t", [json!({"partition": 0, "value": "v"})]);
+    cluster.wait("copy");
+    assert!(cluster.run("dlq show copy 0:0").contains("a record without a key, for a compacted topic"));
     cluster.run("topic alter out --compact=false");
+    cluster.run("dlq replay copy --all");
     cluster.wait("copy");
     assert_eq!(cluster.values("out"), ["v"]);
 }

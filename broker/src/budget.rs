@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use cauce_proto::{Error, Result};
+use rustix::process::{Resource, getrlimit};
 use tokio::{
     sync::{OwnedSemaphorePermit, Semaphore},
     time::timeout,
@@ -39,6 +40,25 @@ pub struct Budget {
     /// These two are counts: of clients' connections, and of their calls under way.
     pub connections: usize,
     pub calls: usize,
+}
+
+/// How the limit on open files is shared out. Running out would stop the broker, and again at every restart.
+pub struct Files {
+    pub connections: usize,
+    /// How many Raft groups there is room for.
+    pub groups: usize,
+}
+
+impl Files {
+    const PER_GROUP: usize = 2;
+    /// For peers, reads and RocksDB.
+    const OTHER_MAX: usize = 1024;
+
+    pub fn new(budget: &Budget) -> Self {
+        let files = getrlimit(Resource::Nofile).current.map_or(usize::MAX, |files| files as usize);
+        let connections = budget.connections.min(files / 4);
+        Self { connections, groups: (files - connections - Self::OTHER_MAX.min(files / 4)) / Self::PER_GROUP }
+    }
 }
 
 impl Budget {

@@ -15,7 +15,6 @@ use cauce_proto::{
     internal::{ClusterRecord, Command, CommandResult, command::Kind},
 };
 use cauce_replication::GroupId;
-use rustix::process::{Resource, getrlimit};
 use tokio::sync::MutexGuard;
 
 pub use groups::check_kind;
@@ -23,6 +22,7 @@ pub use topics::check_writable;
 
 use crate::{
     broker::Broker,
+    budget::Files,
     catalog::{self, Catalog, METADATA_GROUP},
     store::{Changes, Session},
 };
@@ -30,9 +30,6 @@ use crate::{
 const NAME_BYTES_MAX: usize = 249;
 /// Partitions, tasks and coordinators together.
 const GROUPS_MAX: usize = 8192;
-const FILES_PER_GROUP: usize = 2;
-/// Kept for connections, reads and RocksDB.
-const FILES_OTHER: usize = 2048;
 
 pub async fn execute(broker: &Broker, command: Command) -> Result<CommandResult> {
     let leadership = broker.directory().leadership(METADATA_GROUP).unwrap_or_default();
@@ -85,6 +82,7 @@ struct Edit<'a> {
     cluster: ClusterRecord,
     session: Session,
     changes: Changes,
+    groups_max: usize,
     _turn: MutexGuard<'a, ()>,
 }
 
@@ -93,7 +91,9 @@ impl<'a> Edit<'a> {
         let _turn = broker.control.lock().await;
         let session = Session::open(&broker.node, METADATA_GROUP).await?;
         let catalog = broker.catalog();
-        Ok(Self { cluster: catalog.cluster.clone(), catalog, session, changes: Changes::new(), _turn })
+        // The brokers are taken to have the same limits.
+        let groups_max = GROUPS_MAX.min(Files::new(&broker.platform.tuning.budget).groups);
+        Ok(Self { cluster: catalog.cluster.clone(), catalog, session, changes: Changes::new(), groups_max, _turn })
     }
 
     async fn commit(mut self) -> Result<()> {
@@ -110,9 +110,7 @@ impl<'a> Edit<'a> {
 
     fn check_room(&self, groups: usize) -> Result<()> {
         let used = self.catalog.roles().count() - 1;
-        // Running out of files would stop the brokers, and again at every restart. They are taken to have the same limit.
-        let files = getrlimit(Resource::Nofile).current.map_or(usize::MAX, |files| files as usize);
-        let limit = GROUPS_MAX.min((files - FILES_OTHER.min(files / 2)) / FILES_PER_GROUP);
+        let limit = self.groups_max;
         if used + groups > limit {
             let remedy = if limit < GROUPS_MAX { "raise the brokers' limit on open files" } else { "delete some" };
             return Err(Error::invalid(format_args!(

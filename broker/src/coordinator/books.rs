@@ -65,8 +65,9 @@ impl GroupBooks {
                 let (place, is_reset) =
                     ((input.topic, partition), input.resets.get(&partition).is_some_and(|reset| reset.moved > before));
                 if is_reset {
+                    let unread = self.cursors.get(&place).map_or(0, |cursor| offset.saturating_sub(cursor.offset));
+                    draft.reset(origin(place, offset), unread + self.leases.inputs_before(origin(place, offset)))?;
                     self.leases.clear(draft, place);
-                    draft.supersede(origin(place, offset))?;
                 }
                 if is_reset || !self.cursors.contains_key(&place) {
                     self.update(draft, place, |cursor| {

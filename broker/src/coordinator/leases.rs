@@ -78,6 +78,11 @@ impl Leases {
         self.replays
     }
 
+    /// Within its partition. Replays do not count.
+    pub fn inputs_before(&self, end: Origin) -> u64 {
+        self.open.range(Origin { offset: 0, ..end }..end).filter(|(_, lease)| !lease.is_replay).count() as u64
+    }
+
     /// When the next lease or backoff ends.
     pub fn deadline(&self) -> Option<Instant> {
         self.timeline.first().map(|(due, _)| *due)

@@ -30,7 +30,7 @@ use admission::Admission;
 use connection::{Caller, Connection};
 use replies::Replies;
 
-use crate::{broker::Broker, tls::Listener};
+use crate::{broker::Broker, budget::Files, tls::Listener};
 
 /// What a peer's stream may have in flight. HTTP/2's default would hold a connection to a fraction of the disk's rate.
 pub const WINDOW_BYTES: u32 = MESSAGE_BYTES_MAX as u32;
@@ -79,7 +79,7 @@ pub fn serve(
     closing: impl Future<Output = ()> + 'static,
 ) -> anyhow::Result<impl Future<Output = Result<(), tonic::transport::Error>> + 'static> {
     let budget = broker.platform.tuning.budget;
-    let slots = Arc::new(Semaphore::new(budget.connections));
+    let slots = Arc::new(Semaphore::new(Files::new(&budget).connections));
     let connections = listener.connections().filter_map(move |stream| {
         let slot =
             slots.clone().try_acquire_owned().inspect_err(|_| tracing::warn!("refused a connection, having too many"));

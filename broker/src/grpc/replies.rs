@@ -28,8 +28,8 @@ const EVICTION_INTERVAL: Duration = Duration::from_millis(250);
 
 pub struct Replies {
     room: Room,
-    /// By number, and so oldest first.
-    unread: Mutex<(u64, BTreeMap<u64, (Instant, Arc<Caller>)>)>,
+    /// The claims by number, and so oldest first.
+    unread: Mutex<BTreeMap<u64, (Instant, Arc<Caller>)>>,
 }
 
 /// Room for one answer.
@@ -106,15 +106,15 @@ impl Replies {
     }
 
     fn register(self: &Arc<Self>, caller: &Arc<Caller>, room: [OwnedSemaphorePermit; 2]) -> Claim {
-        let (last, unread) = &mut *self.unread.lock();
-        *last += 1;
-        unread.insert(*last, (Instant::now(), caller.clone()));
-        Claim { replies: self.clone(), number: *last, _room: room }
+        let mut unread = self.unread.lock();
+        let number = unread.last_key_value().map_or(0, |(last, _)| last + 1);
+        unread.insert(number, (Instant::now(), caller.clone()));
+        Claim { replies: self.clone(), number, _room: room }
     }
 
     fn evict(&self) {
         let unread = self.unread.lock();
-        for (_, caller) in unread.1.values().take_while(|(since, _)| since.elapsed() >= UNREAD_TIME_MAX) {
+        for (_, caller) in unread.values().take_while(|(since, _)| since.elapsed() >= UNREAD_TIME_MAX) {
             if !caller.hang_up.is_cancelled() {
                 tracing::warn!(client = ?caller.name, "closing a connection that does not read its answers");
                 caller.hang_up.cancel();
@@ -133,7 +133,7 @@ impl Claim {
 
 impl Drop for Claim {
     fn drop(&mut self) {
-        self.replies.unread.lock().1.remove(&self.number);
+        self.replies.unread.lock().remove(&self.number);
     }
 }
 

@@ -129,8 +129,9 @@ impl Draft<'_> {
         Ok(count)
     }
 
-    /// Drops a partition's letters from `from` on, since those records will be read again.
-    pub fn supersede(&mut self, from: Origin) -> Result<()> {
+    /// Notes a reset to `from`, which skips this many records. The letters from there on go, since they will be read again.
+    pub fn reset(&mut self, from: Origin, skipped: u64) -> Result<()> {
+        self.ledger.tally.skipped += skipped;
         for origin in self.origins(Space::Letters, from, |&origin| place_of(origin) == place_of(from))? {
             self.remove_letter(origin)?;
             self.ledger.tally.superseded += 1;

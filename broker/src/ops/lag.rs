@@ -47,6 +47,7 @@ impl Broker {
             replays: sum(|tally| tally.replays),
             dead_letters_replayed: sum(|tally| tally.replayed),
             dead_letters_discarded: sum(|tally| tally.discarded),
+            skipped: sum(|tally| tally.skipped),
             dead_letters_superseded: sum(|tally| tally.superseded),
             ..DescribeGroupResponse::default()
         };

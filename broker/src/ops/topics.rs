@@ -36,7 +36,10 @@ impl Broker {
                     .compact
                     .then(|| "a key that moves leaves its last value behind, where nothing supersedes it".to_owned()),
             );
-            warnings.push("producers and consumers use new partitions only once they are started again".to_owned());
+            warnings.push(
+                "producers, and consumers outside a group, use new partitions only once they are started again"
+                    .to_owned(),
+            );
         }
         // Until then a function may still write by the old rules.
         for function in &functions {

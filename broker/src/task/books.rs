@@ -98,16 +98,19 @@ impl TaskBooks {
         if self.progress.failure.take_if(|_| function.paused.is_none()).is_some() {
             self.progress.dead_letter_run = 0;
         }
-        // The revision may well be the fix.
-        self.held.hasten();
+        // A deployment may well be the fix.
+        if std::mem::replace(&mut self.progress.version, function.version) != function.version {
+            self.held.hasten();
+        }
 
         let input = &function.inputs[0];
         let reset = input.resets.get(&self.partition).copied().unwrap_or_default();
         if reset.moved > before {
-            self.progress.offsets[0] = input.offsets_start[self.partition as usize];
+            let to = input.offsets_start[self.partition as usize];
+            draft.reset(self.origin(to), to.saturating_sub(self.offset()) + self.held.inputs_before(to))?;
+            self.progress.offsets[0] = to;
             (self.progress.dead_letter_run, self.replay_from) = (0, 0);
             self.held.clear(draft);
-            draft.supersede(self.origin(self.offset()))?;
         }
         if reset.cleared > before {
             self.progress.state_generation += 1;

@@ -74,6 +74,10 @@ impl Held {
         self.replays.len() as u64
     }
 
+    pub fn inputs_before(&self, offset: u64) -> u64 {
+        self.inputs.range(..offset).count() as u64
+    }
+
     pub fn has_replay(&self, offset: u64) -> bool {
         self.replays.contains_key(&offset)
     }

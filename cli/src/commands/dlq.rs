@@ -83,7 +83,7 @@ pub enum Command {
 #[command(group = clap::ArgGroup::new("choice").required(true).multiple(true).arg("all").args(FILTERS))]
 pub struct Choice {
     /// All of them
-    #[arg(long)]
+    #[arg(long, conflicts_with_all = FILTERS)]
     all: bool,
     #[command(flatten)]
     filter: Filter,

@@ -200,6 +200,7 @@ pub fn to_json(group: &DescribeGroupResponse) -> Value {
         ("lag", group.lag.into()),
         ("lag_seconds", seconds(group.lag_ms).into()),
         ("expired_unread", group.expired_unread.into()),
+        ("skipped", group.skipped.into()),
         ("dead_letters", group.dead_letters.into()),
         ("replays", group.replays.into()),
         ("dead_letters_replayed", group.dead_letters_replayed.into()),
@@ -214,7 +215,8 @@ pub fn to_json(group: &DescribeGroupResponse) -> Value {
 }
 
 pub fn to_text(group: &DescribeGroupResponse) -> String {
-    let Group { name, .. } = group.group.clone().unwrap_or_default();
+    let settings = group.group.clone().unwrap_or_default();
+    let (name, has_members) = (&settings.name, settings.kind() == GroupKind::Consumers);
     let mut text = format!("Group {name} is {}, with a lag of {}.\n", state(group), counted(group.lag, "record"));
     if group.dead_letters > 0 {
         text += &format!("It has {}: see `cauce dlq summary {name}`.\n", counted(group.dead_letters, "dead letter"));
@@ -224,6 +226,7 @@ pub fn to_text(group: &DescribeGroupResponse) -> String {
         ("Dead letters replayed", group.dead_letters_replayed),
         ("Dead letters discarded", group.dead_letters_discarded),
         ("Dead letters superseded by a reset", group.dead_letters_superseded),
+        ("Records skipped by a reset", group.skipped),
         ("Records that expired before it had read them", group.expired_unread),
         ("Outputs dropped because their topic was deleted", group.partitions.iter().map(|p| p.outputs_dropped).sum()),
         ("Spare members", group.members.iter().filter(|member| member.partitions == 0).count() as u64),
@@ -233,7 +236,7 @@ pub fn to_text(group: &DescribeGroupResponse) -> String {
     let rows = group.partitions.iter().map(|p| {
         let [partition, offset, end, lag] =
             [p.partition.into(), p.offset, p.end, p.lag].map(|number| number.to_string());
-        let reader = p.member.clone().unwrap_or_else(|| format!("broker {}", p.broker));
+        let reader = if has_members { p.member.clone().unwrap_or_default() } else { p.broker.to_string() };
         [
             p.topic.clone(),
             partition,
@@ -245,7 +248,22 @@ pub fn to_text(group: &DescribeGroupResponse) -> String {
             p.stuck.clone().unwrap_or_default(),
         ]
     });
-    format!("{text}\n{}", table(["TOPIC", "PARTITION", "OFFSET", "END", "LAG", "SECONDS", "HELD BY", "STUCK"], rows))
+    format!(
+        "{text}\n{}",
+        table(
+            [
+                "TOPIC",
+                "PARTITION",
+                "OFFSET",
+                "END",
+                "LAG",
+                "SECONDS",
+                if has_members { "MEMBER" } else { "BROKER" },
+                "STUCK"
+            ],
+            rows
+        )
+    )
 }
 
 pub fn retries_to_json(retries: RetryPolicy) -> Value {
