@@ -39,6 +39,7 @@ def wait_until(what: str, condition: Callable[[], bool], seconds: float = 120) -
 class Broker:
     id: int
     pid: int
+    address: str
     data_dir: Path
     config: Path
 
@@ -67,10 +68,13 @@ class Cluster:
         return [str(arg) for arg in (CAUCE, "--context", self.folder / "context.toml", "--json", *args)]
 
     def run(self, *args: object) -> Any:
+        return json.loads(self.output(*args))
+
+    def output(self, *args: object) -> bytes:
         done = subprocess.run(self.command(*args), stdin=subprocess.DEVNULL, capture_output=True, check=False)
         if done.returncode != 0:
             raise Failure(f"cauce {' '.join(map(str, args))}: {done.stderr.decode().strip()}")
-        return json.loads(done.stdout)
+        return done.stdout
 
     @contextmanager
     def spawn(self, *args: object, stderr: int | None = None) -> Iterator[subprocess.Popen[str]]:
@@ -96,7 +100,9 @@ class Cluster:
 
     def up(self) -> None:
         self.brokers = {
-            broker["id"]: Broker(broker["id"], broker["pid"], Path(broker["data_dir"]), Path(broker["config"]))
+            broker["id"]: Broker(
+                broker["id"], broker["pid"], broker["grpc"], Path(broker["data_dir"]), Path(broker["config"])
+            )
             for broker in self.run("dev", "up", "--dir", self.folder)["brokers"]
         }
 

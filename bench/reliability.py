@@ -5,33 +5,18 @@ Each benchmark starts its own three brokers under $TMPDIR, which should be a rea
 $CAUCE names the binary and $CAUCE_GUESTS the folder of example functions. Needs Linux and Python 3.11.
 """
 
-import argparse
 import hashlib
 import json
-import math
-import os
-import signal
 import subprocess
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from statistics import median
 
-from cluster import CAUCE, GUESTS, Cluster, Failure, throwaway, wait_until
-
-MB = 10**6
-GB = 10**9
-MIB = 1 << 20
-
-
-def report(figures: str) -> None:
-    print(f"  {figures}", flush=True)
-
-
-def listed(values: Iterable[float], form: str) -> str:
-    return ", ".join(format(value, form) for value in values)
+from cluster import GUESTS, Cluster, Failure, wait_until
+from runner import GB, MB, MIB, listed, load_data, main, report
 
 
 def deploy_totals(cluster: Cluster, partitions: int) -> None:
@@ -46,15 +31,6 @@ def load_keys(cluster: Cluster, numbers: range) -> None:
     keys = (hashlib.sha256(str(number).encode()).hexdigest() for number in numbers)
     cluster.produce("payments", ({"key": key, "value": '{"amount":1}'} for key in keys))
     cluster.run("group", "wait", "total", "--timeout", "30m")
-
-
-def load_data(cluster: Cluster, size: float) -> None:
-    rounds = math.ceil(size / (100 * MB))
-    path = cluster.folder / "data.jsonl"
-    with path.open("w") as file:
-        file.writelines(f'{{"value":"{os.urandom(500).hex()}"}}\n' for _ in range(math.ceil(size / rounds / 1000)))
-    for _ in range(rounds):
-        cluster.run("produce", "data", "--records", path)
 
 
 class Trickle:
@@ -229,40 +205,5 @@ def restart(cluster: Cluster, scale: float) -> bool:
     return medians[1] < 2 * medians[0]
 
 
-BENCHMARKS: dict[str, Callable[[Cluster, float], bool]] = {
-    benchmark.__name__: benchmark for benchmark in (failover, elections, partitions, memory, restart)
-}
-
-
-def run(name: str, scale: float) -> bool:
-    print(name if scale == 1 else f"{name}, at scale {scale:g}", flush=True)
-    try:
-        with throwaway() as cluster:
-            met = BENCHMARKS[name](cluster, scale)
-    except Failure as failure:
-        report(f"failed: {failure}")
-        met = False
-    report(f"target {'met' if met else 'missed'}: {BENCHMARKS[name].__doc__}")
-    return met
-
-
-def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("names", nargs="*", metavar="NAME", help=f"{', '.join(BENCHMARKS)} (default: all)")
-    parser.add_argument("--scale", type=float, default=1, help="multiplies sizes and durations: 0.01 for a smoke run")
-    args = parser.parse_args()
-    if unknown := [name for name in args.names if name not in BENCHMARKS]:
-        parser.error(f"no benchmark is named {unknown[0]}: choose from {', '.join(BENCHMARKS)}")
-    if not 0 < args.scale < math.inf:
-        parser.error("--scale must be a positive number")
-    if not CAUCE.is_file():
-        parser.error(f"{CAUCE} does not exist: run scripts/build, or set CAUCE")
-    # The brokers are detached, so they stop only if this unwinds.
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        signal.signal(number, lambda received, _: sys.exit(128 + received))
-    results = [run(name, args.scale) for name in args.names or BENCHMARKS]
-    return 0 if all(results) else 1
-
-
 if __name__ == "__main__":
-    sys.exit(main())
+    sys.exit(main(__doc__, failover, elections, partitions, memory, restart))
