@@ -25,6 +25,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     tonic_prost_build::configure()
         .codec_path("crate::codec::Codec")
         .bytes(".")
+        .boxed(".cauce.internal.v1.Order.kind.reject")
         .btree_map(".")
         .type_attribute("cauce.internal.v1.Writer.id", "#[derive(PartialOrd, Ord)]")
         .type_attribute("cauce.internal.v1.Origin", "#[derive(PartialOrd, Ord)]")

@@ -111,6 +111,7 @@ fn a_group_that_retention_has_overtaken_goes_on_and_counts_what_it_missed() {
     cluster.produce("t", texts(0, 0..7));
     cluster.run("topic alter t --retention 1ms");
     eventually("they have expired", || cluster.consume("t").is_empty());
+    cluster.wait("g");
     cluster.run("topic alter t --retention 1d");
     cluster.produce("t", texts(0, ["kept"]));
     for (group, flag) in [("g", ""), ("q", " --queue")] {
@@ -157,7 +158,8 @@ fn resetting_a_function_demands_a_choice_of_state_and_supersedes_the_letters_tha
     cluster.produce("in", texts(0, ["bad", r#"{"n": 1}"#, "bad", r#"{"n": 2}"#]));
     cluster.wait("f");
     cluster.fails("group reset f --to 1", &["--clear-state", "--keep-state"]);
-    assert_eq!(cluster.json("group reset f --to 1 --dry-run")["stateful"], true);
+    let planned = cluster.json("group reset f --to 1 --dry-run");
+    assert_eq!(json!([planned["stateful"], planned["dead_letters_superseded"]]), json!([true, 1]));
 
     cluster.run("function pause f");
     cluster.run("group reset f --to 1 --keep-state");

@@ -234,3 +234,30 @@ async fn members_that_join_die_and_pause_while_brokers_are_killed_leave_no_gap_a
     assert!(history.len() == 6 && history.values().all(|facts| facts.processed.iter().copied().eq(0..EACH)));
     assert!(*fencings.lock().unwrap() > 0, "no member was ever fenced");
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_record_that_expires_while_a_member_works_on_it_can_still_be_rejected() {
+    let cluster = one_partition(&["bad"]);
+    let mut member = join(&cluster.client().await, "m").await;
+    let bad = next(&mut member).await;
+    cluster.run("topic alter t --retention 1ms");
+    eventually("it has expired", || cluster.consume("t").is_empty());
+    member.reject(&bad, "no").await.unwrap();
+    assert_eq!(cluster.letters("g", &["/record/value", "/error"]), json!([["bad", "no"]]));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_member_that_is_waiting_for_a_record_is_never_idle() {
+    let cluster = one_partition(&["only"]);
+    let client = cluster.client().await;
+    let first = join(&client, "first").await;
+    let mut spare = client.join("g", "t", MemberOptions::default().idle_max(Duration::ZERO)).await.unwrap();
+    let leave = async {
+        sleep(Duration::from_secs(2)).await;
+        first.leave().await.unwrap();
+    };
+    assert_eq!(
+        tokio::join!(tokio::time::timeout(Duration::from_secs(120), next(&mut spare)), leave).0.unwrap().offset,
+        0
+    );
+}

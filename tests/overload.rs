@@ -6,7 +6,7 @@ use cauce_proto::{
     Error,
     v1::{self, FetchRequest, ProduceRequest, log_client::LogClient},
 };
-use futures_util::{FutureExt, future::join_all};
+use futures_util::{FutureExt, future::join_all, stream};
 use serde_json::json;
 use tokio::task::block_in_place;
 
@@ -80,6 +80,24 @@ async fn clients_that_never_read_lose_their_connections_to_one_that_does() {
     }
     assert_eq!(block_in_place(|| cluster.consume("t")).len(), 4);
     assert!(std::fs::read_to_string(cluster.of_broker(1, "log")).unwrap().contains("does not read its answers"));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn clients_that_hold_every_call_leave_another_enough_to_work_with() {
+    let cluster = small_broker();
+    let (mut streams, mut refusals) = (Vec::new(), 0);
+    for _ in 0..3 {
+        let mut log = LogClient::new(cluster.channel(1));
+        for _ in 0..2000 {
+            match log.produce_stream(stream::pending()).await {
+                Ok(idle) => streams.push(idle),
+                Err(status) => refusals += u32::from(Error::from(status).is_retryable()),
+            }
+        }
+    }
+    assert!(refusals > 0 && streams.len() as u32 + refusals == 6000);
+    cluster.produce("t", texts(0, ["v"]));
+    assert_eq!(cluster.lines("consume t --group g --until-end").len(), 1);
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -96,3 +96,33 @@ fn competing_workers_on_the_command_line_print_each_record_once() {
     numbers.sort_unstable();
     assert!(numbers.into_iter().eq(0..20_000));
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_queue_with_too_many_dead_letters_stops_says_so_and_is_freed_by_a_replay() {
+    let (cluster, queue) = queue(5, &["first"]).await;
+    cluster.produce("t", texts(0, 1..102_000));
+    while cluster.group("q")["dead_letters"].as_u64() < Some(100_000) {
+        for _ in 0..20 {
+            queue.reject(&queue.receive(1000, Duration::from_millis(100)).await.unwrap(), "no").await.unwrap();
+        }
+    }
+    assert_eq!(queue.receive(1, Duration::from_millis(200)).await.unwrap(), []);
+    assert!(cluster.run("group describe q").contains("too many dead letters"));
+    cluster.run("dlq replay q --all");
+    assert_eq!(cluster.lines("consume t --group q --queue --until-end --session 10m").len(), 102_000);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn answers_that_must_wait_for_room_cost_their_records_no_attempt() {
+    let (_cluster, queue) = queue(1, &["x".repeat(1_000_000).as_str(); 40]).await;
+    let work = || async {
+        loop {
+            if let Some(job) = queue.receive(1, WAIT).await.unwrap().pop() {
+                return (job.offset, job.attempt);
+            }
+        }
+    };
+    let mut jobs = join_all([(); 40].map(|()| work())).await;
+    jobs.sort_unstable();
+    assert!(jobs.into_iter().eq((0..40).map(|offset| (offset, 1))));
+}

@@ -49,6 +49,8 @@ pub struct Broker {
     pub fetch_room: Room,
     /// For batches while they are decompressed.
     pub decoding_room: Room,
+    /// For the records that members have rejected, on their way to a coordinator.
+    pub rejection_room: Room,
     /// Commands take turns, since each would end the session of the one before.
     pub control: tokio::sync::Mutex<()>,
     /// Samples of keys take turns, since each may hold many.
@@ -84,6 +86,7 @@ impl Broker {
             produce_room: Room::new(budget.produce),
             fetch_room: Room::new(budget.fetch),
             decoding_room: Room::new(budget.decoding),
+            rejection_room: Room::new(budget.fetch / 2),
             control: Default::default(),
             sampling: Default::default(),
             leaders_seen: Mutex::default(),

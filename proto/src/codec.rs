@@ -17,7 +17,10 @@ use tonic_prost::ProstEncoder;
 
 use crate::{
     Error, Reason,
-    v1::{CommitOffsetsRequest, DeployFunctionRequest, HeartbeatRequest, ProduceRequest, SettleRequest},
+    v1::{
+        CommitOffsetsRequest, DeployFunctionRequest, HeartbeatRequest, ProduceRequest, RejectRecordRequest,
+        SettleRequest,
+    },
 };
 
 /// The elements of all the repeated fields of one request, such as records and their headers.
@@ -27,6 +30,7 @@ pub const ITEMS_MAX: usize = 100_000;
 const RECORDS: u32 = 3;
 const HEADERS: u32 = 3;
 const BATCH_IDS: u32 = 8;
+const REJECTED: u32 = 7;
 const COMMITS: u32 = 2;
 const RELEASED: u32 = 2;
 
@@ -76,9 +80,10 @@ fn count_items<U: 'static>(message: &[u8]) -> Result<usize, DecodeError> {
     let is = |other| TypeId::of::<U>() == other;
     // A packed number ends with the only one of its bytes whose top bit is clear.
     let packed = |numbers: &[u8]| numbers.iter().filter(|&&byte| byte < 0x80).count();
+    let headers = |record: &[u8]| sum_fields(record, |number, _| Ok((number == HEADERS).into()));
     if is(TypeId::of::<ProduceRequest>()) {
         sum_fields(message, |number, record| match number {
-            RECORDS => Ok(1 + sum_fields(record, |number, _| Ok((number == HEADERS).into()))?),
+            RECORDS => Ok(1 + headers(record)?),
             _ => Ok((number == BATCH_IDS).into()),
         })
     } else if is(TypeId::of::<CommitOffsetsRequest>()) {
@@ -86,6 +91,8 @@ fn count_items<U: 'static>(message: &[u8]) -> Result<usize, DecodeError> {
             COMMITS => Ok(1 + sum_fields(commit, |_, replayed| Ok(packed(replayed)))?),
             _ => Ok(0),
         })
+    } else if is(TypeId::of::<RejectRecordRequest>()) {
+        sum_fields(message, |number, record| if number == REJECTED { headers(record) } else { Ok(0) })
     } else if is(TypeId::of::<HeartbeatRequest>()) {
         sum_fields(message, |number, released| Ok(if number == RELEASED { packed(released) } else { 0 }))
     } else if is(TypeId::of::<DeployFunctionRequest>()) || is(TypeId::of::<SettleRequest>()) {

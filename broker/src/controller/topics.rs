@@ -83,7 +83,7 @@ pub(super) async fn alter(broker: &Broker, edit: &mut Edit<'_>, request: AlterTo
         if !request.move_keys {
             return Err(Error::invalid(format_args!(
                 "with more partitions most keys of {name} will move to another one, and their new records lose their order \
-                 with the old: add --move-keys to go ahead"
+                 with the old, and are not checked against their ids: add --move-keys to go ahead"
             )));
         }
         edit.check_room(added * (1 + users.iter().filter(|function| reads(function)).count()))?;

@@ -12,7 +12,7 @@ use prost::Message;
 use super::{leases::Leases, members::Members};
 use crate::{
     clock::Clock,
-    ledger::{Books, Draft, Place, Space, Verdict, origin},
+    ledger::{self, Books, Draft, Place, Space, Verdict, origin},
 };
 
 /// As it will be once all its proposals have committed.
@@ -116,7 +116,9 @@ impl GroupBooks {
         self.group.inputs.iter().find(|input| input.topic == id).map_or("", |input| &input.name)
     }
 
-    pub fn standing(&self, draft: &Draft, broker: u32) -> Result<Standing> {
+    /// `has_room` is whether the outbox has.
+    pub fn standing(&self, draft: &Draft, broker: u32, has_room: bool) -> Result<Standing> {
+        let obstacle = ledger::obstacle(&draft.tally(), !has_room);
         let partition = |(&place @ (topic, partition), cursor): (&Place, &Cursor)| {
             let mut progress = GroupPartition {
                 topic: self.topic_name(topic).to_owned(),
@@ -130,6 +132,7 @@ impl GroupBooks {
                 Some(_) => self.report_leases(draft, place, &mut progress)?,
                 None => self.members.report(place, cursor, &mut progress),
             }
+            progress.stuck = obstacle.map(str::to_owned).or(progress.stuck);
             Ok(PartitionStanding { topic, offset_next: cursor.offset, progress: Some(progress) })
         };
         let partitions = self.cursors.iter().map(partition).collect::<Result<_>>()?;

@@ -83,8 +83,8 @@ impl Clerk {
                 let lost = self.desk.post(|books, draft| books.settle(draft, request)).await?;
                 // So that a worker finds the dead letters of what it has just rejected.
                 for _ in 0..BURIALS_AWAITED_MAX {
-                    let Ok(Job::Bury) = self.dispatcher.plan(&self.desk) else { break };
-                    self.dispatcher.work(&mut self.desk, Job::Bury).await?;
+                    let Ok(job @ Job::Bury(_)) = self.dispatcher.plan(&self.desk) else { break };
+                    self.dispatcher.work(&mut self.desk, job).await?;
                 }
                 self.desk.answer(reply, Ok(Receipt { lost, ..Receipt::default() })).await;
             }
@@ -104,12 +104,13 @@ fn decide(
 ) -> Result<Receipt> {
     let mut receipt = Receipt::default();
     match order {
-        Some(Kind::Standing(_)) => receipt.standing = Some(books.standing(draft, broker)?),
+        Some(Kind::Standing(_)) => receipt.standing = Some(books.standing(draft, broker, has_room)?),
         Some(Kind::Join(member)) => receipt.member = books.join(draft, member)?,
         Some(Kind::Heartbeat(request)) => receipt.heartbeat = Some(books.heartbeat(draft, request)?),
         Some(Kind::Commit(request)) => books.commit(draft, request)?,
-        Some(Kind::Reject(rejection)) => books.reject(draft, rejection, has_room)?,
+        Some(Kind::Reject(rejection)) => books.reject(draft, *rejection, has_room)?,
         Some(Kind::Leave(request)) => books.leave(draft, request.session.unwrap_or_default()),
+        Some(Kind::TakeBack(request)) => books.take_back(draft, &request.leases),
         Some(Kind::Replay(mut replay)) => {
             replay.letters.retain(|&letter| books.cursors.contains_key(&place_of(letter)));
             receipt.count = draft.replay(&replay)?;

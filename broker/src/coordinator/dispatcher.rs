@@ -48,7 +48,7 @@ struct Waiter {
 
 #[derive(Clone, Copy)]
 pub enum Job {
-    Bury,
+    Bury(Pile),
     LeaseAgain,
     LeaseReplays,
     LeaseNew,
@@ -87,20 +87,23 @@ impl Dispatcher {
 
         let (leases, is_wanted) = (&books.leases, !self.waiters.is_empty());
         let has = |pile| self.piles_rest_until <= now && leases.first(pile).is_some();
-        if has(Pile::Doomed) && has_room && !ledger::is_full(&tally) {
-            return Ok(Job::Bury);
+        let may_fail = has_room && !ledger::is_full(&tally);
+        if has(Pile::DoomedReplays) {
+            return Ok(Job::Bury(Pile::DoomedReplays));
+        } else if has(Pile::Doomed) && may_fail {
+            return Ok(Job::Bury(Pile::Doomed));
         } else if is_wanted && has(Pile::Available) {
             return Ok(Job::LeaseAgain);
-        } else if is_wanted && leases.room() > 0 && tally.replays > leases.replays() {
+        } else if is_wanted && leases.may_begin_replays(tally.replays) {
             return Ok(Job::LeaseReplays);
-        } else if is_wanted && leases.room() > 0 && !self.ready.is_empty() {
+        } else if is_wanted && may_fail && leases.room() > 0 && !self.ready.is_empty() {
             return Ok(Job::LeaseNew);
         }
         while let Some(late) = self.waiters.iter().position(|waiter| waiter.until <= now) {
             self.waiters.remove(late).into_iter().for_each(|waiter| drop(waiter.reply.send(Ok(Receipt::default()))));
         }
         // Room in the outboxes may be made by another group's delivery.
-        let look_again = leases.first(Pile::Doomed).map(|_| now + OUTAGE_DELAY);
+        let look_again = (!has_room).then(|| now + OUTAGE_DELAY);
         let times = [leases.deadline(), Some(self.piles_rest_until).filter(|&until| until > now), look_again];
         Err(self.waiters.iter().map(|waiter| waiter.until).chain(times.into_iter().flatten()).min())
     }
@@ -115,9 +118,9 @@ impl Dispatcher {
         let request = self.waiters.front().map(|waiter| waiter.request.clone()).unwrap_or_default();
         let bytes_max = FETCH_BYTES_PER_RECORD * request.records_max() as usize;
         let received = match job {
-            Job::Bury => {
-                let Ok(fetched) = self.fetch_pile(desk, Pile::Doomed, PAGE_BYTES).await else { return Ok(()) };
-                return desk.post(|books, draft| books.bury_doomed(draft, fetched)).await;
+            Job::Bury(pile) => {
+                let Ok(fetched) = self.fetch_pile(desk, pile, PAGE_BYTES).await else { return Ok(()) };
+                return desk.post(move |books, draft| books.bury_doomed(draft, pile, fetched)).await;
             }
             Job::LeaseAgain => {
                 let Ok(fetched) = self.fetch_pile(desk, Pile::Available, bytes_max).await else { return Ok(()) };

@@ -19,23 +19,24 @@ use tokio::time::Instant;
 
 use super::books::GroupBooks;
 use crate::{
-    ledger::{self, Draft, PAGE_BYTES, Place, Space, origin, place_of},
+    ledger::{Draft, PAGE_BYTES, Place, Space, origin, place_of},
     retry::Retries,
 };
 
 /// A queue that has this many offers no new records.
 const LEASES_MAX: usize = 10_000;
+/// Replays have room of their own, since they may be the way out of a queue that is full.
+const REPLAYS_MAX: usize = 1000;
 const BURIALS_AT_ONCE_MAX: usize = 1000;
 
 #[derive(Default)]
 pub struct Leases {
     open: BTreeMap<Origin, Lease>,
-    /// Each is in exactly one of these three.
+    /// Each is either here, or in one of the piles.
     timeline: BTreeSet<(Instant, Origin)>,
-    available: BTreeSet<Origin>,
-    doomed: BTreeSet<Origin>,
+    piles: [BTreeSet<Origin>; 3],
     /// How many are replays.
-    replays: u64,
+    replays: usize,
 }
 
 #[derive(Clone, Copy)]
@@ -51,6 +52,8 @@ struct Lease {
 pub enum Pile {
     Available,
     Doomed,
+    /// These are dead letters already, and so need no room.
+    DoomedReplays,
 }
 
 /// What a partition has from an origin on.
@@ -71,11 +74,12 @@ impl Leases {
     }
 
     pub fn room(&self) -> usize {
-        LEASES_MAX.saturating_sub(self.open.len())
+        LEASES_MAX.saturating_sub(self.open.len() - self.replays)
     }
 
-    pub fn replays(&self) -> u64 {
-        self.replays
+    /// `marked` is how many dead letters are to be replayed in all.
+    pub fn may_begin_replays(&self, marked: u64) -> bool {
+        self.replays < REPLAYS_MAX.min(marked as usize)
     }
 
     /// Within its partition. Replays do not count.
@@ -92,7 +96,8 @@ impl Leases {
     pub fn mature(&mut self, attempts_max: u32) {
         while let Some(&(_, origin)) = self.timeline.first().filter(|(due, _)| *due <= Instant::now()) {
             self.timeline.pop_first();
-            if self.open[&origin].attempts < attempts_max { &mut self.available } else { &mut self.doomed }
+            let lease = self.open[&origin];
+            self.piles[if lease.attempts < attempts_max { Pile::Available } else { lease.doom() } as usize]
                 .insert(origin);
         }
     }
@@ -137,10 +142,11 @@ impl Leases {
         wait_ms: u64,
     ) {
         let due = Instant::now() + Duration::from_millis(wait_ms);
-        self.open.insert(origin, Lease { number, attempts, is_replay, due });
-        self.replays += u64::from(is_replay);
+        let lease = Lease { number, attempts, is_replay, due };
+        self.open.insert(origin, lease);
+        self.replays += usize::from(is_replay);
         if is_rejected {
-            self.doomed.insert(origin);
+            self.piles[lease.doom() as usize].insert(origin);
         } else {
             self.timeline.insert((due, origin));
         }
@@ -148,12 +154,18 @@ impl Leases {
 
     fn unindex(&mut self, origin: Origin) -> bool {
         let Some(lease) = self.open.remove(&origin) else { return false };
-        self.replays -= u64::from(lease.is_replay);
-        self.timeline.remove(&(lease.due, origin)) || self.available.remove(&origin) || self.doomed.remove(&origin)
+        self.replays -= usize::from(lease.is_replay);
+        self.timeline.remove(&(lease.due, origin)) || self.piles.iter_mut().any(|pile| pile.remove(&origin))
     }
 
     fn pile(&self, pile: Pile) -> &BTreeSet<Origin> {
-        if pile == Pile::Available { &self.available } else { &self.doomed }
+        &self.piles[pile as usize]
+    }
+}
+
+impl Lease {
+    fn doom(self) -> Pile {
+        if self.is_replay { Pile::DoomedReplays } else { Pile::Doomed }
     }
 }
 
@@ -197,7 +209,7 @@ impl GroupBooks {
 
     /// Leases dead letters whose replay has not begun.
     pub fn lease_replays(&mut self, draft: &mut Draft, request: &ReceiveRequest) -> Result<Vec<LeasedRecord>> {
-        let count = (request.records_max() as usize).min(self.leases.room());
+        let count = (request.records_max() as usize).min(REPLAYS_MAX - self.leases.replays);
         let of_place =
             |&place| draft.replays(origin(place, 0), count, |origin| !self.leases.open.contains_key(&origin));
         let letters =
@@ -209,8 +221,8 @@ impl GroupBooks {
     }
 
     /// Makes dead letters of some of the doomed.
-    pub fn bury_doomed(&mut self, draft: &mut Draft, fetched: Option<Fetched>) -> Result<()> {
-        for (origin, record) in self.gather(draft, Pile::Doomed, fetched, BURIALS_AT_ONCE_MAX)? {
+    pub fn bury_doomed(&mut self, draft: &mut Draft, pile: Pile, fetched: Option<Fetched>) -> Result<()> {
+        for (origin, record) in self.gather(draft, pile, fetched, BURIALS_AT_ONCE_MAX)? {
             let LeaseRecord { number, attempts, error, .. } = draft.get(Space::Leases, origin)?.unwrap_or_default();
             let error = if number == 0 { error } else { "its lease ran out".to_owned() };
             self.leases.remove(draft, origin);
@@ -221,12 +233,9 @@ impl GroupBooks {
 
     /// Returns the leases that were no longer good.
     pub fn settle(&mut self, draft: &mut Draft, request: SettleRequest) -> Result<Vec<v1::Lease>> {
-        let (topic, mut lost) = (self.group.inputs.first().map_or(0, |input| input.topic), Vec::new());
-        let (outcome, retries, now) = (request.outcome(), self.retries(), self.clock.now());
+        let (outcome, retries, now, mut lost) = (request.outcome(), self.retries(), self.clock.now(), Vec::new());
         for &claim in &request.leases {
-            let origin = origin((topic, claim.partition), claim.offset);
-            let held = self.leases.open.get(&origin).filter(|lease| lease.number == claim.number && claim.number != 0);
-            let Some(&Lease { number, attempts, is_replay, .. }) = held else {
+            let Some((origin, Lease { number, attempts, is_replay, .. })) = self.find_lease(claim) else {
                 lost.push(claim);
                 continue;
             };
@@ -253,19 +262,29 @@ impl GroupBooks {
         Ok(lost)
     }
 
+    /// Undoes leases that never reached their worker, so that they cost no attempt.
+    pub fn take_back(&mut self, draft: &mut Draft, claims: &[v1::Lease]) {
+        for &claim in claims {
+            let Some((origin, Lease { attempts, is_replay, .. })) = self.find_lease(claim) else { continue };
+            self.leases.put(
+                draft,
+                origin,
+                LeaseRecord { attempts: attempts - 1, is_replay, ..LeaseRecord::default() },
+                self.clock.now(),
+            );
+        }
+    }
+
     pub fn report_leases(&self, draft: &Draft, place: Place, progress: &mut GroupPartition) -> Result<()> {
         let unfinished = || self.leases.open.range(within(place)).filter(|(_, lease)| !lease.is_replay);
         progress.held = unfinished().count() as u64;
         let first = unfinished().next();
         progress.offset = first.map_or(progress.offset, |(origin, _)| origin.offset);
         progress.stuck = match first {
-            _ if !self.leases.doomed.is_empty() && ledger::is_full(&draft.tally()) => {
-                Some(ledger::LETTERS_FULL.to_owned())
-            }
             _ if self.leases.room() == 0 => {
                 Some(format!("{LEASES_MAX} records are leased or waiting for another attempt"))
             }
-            Some((&origin, &Lease { number: 0, attempts, .. })) => {
+            Some((&origin, &Lease { number: 0, attempts: attempts @ 1.., .. })) => {
                 let LeaseRecord { error, .. } = draft.get(Space::Leases, origin)?.unwrap_or_default();
                 Some(format!(
                     "retrying offset {} after attempt {attempts} of {}: {error}",
@@ -276,6 +295,12 @@ impl GroupBooks {
             _ => None,
         };
         Ok(())
+    }
+
+    fn find_lease(&self, claim: v1::Lease) -> Option<(Origin, Lease)> {
+        let origin = origin((self.group.inputs.first()?.topic, claim.partition), claim.offset);
+        let lease = self.leases.open.get(&origin).filter(|lease| lease.number == claim.number && claim.number != 0);
+        Some((origin, *lease?))
     }
 
     fn lease(

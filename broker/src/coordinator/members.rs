@@ -158,10 +158,8 @@ impl GroupBooks {
                 _ => Ok(()),
             };
         }
-        if ledger::is_full(&draft.tally()) {
-            return Err(Error::unavailable(format_args!("the group has {}", ledger::LETTERS_FULL)));
-        } else if !has_room {
-            return Err(Error::unavailable("the group's dead-letter topic is not taking its copies"));
+        if let Some(why) = ledger::obstacle(&draft.tally(), !has_room) {
+            return Err(Error::unavailable(format_args!("the group can make no dead letter for now: {why}")));
         }
         self.update(draft, place, |cursor| {
             (cursor.offset, cursor.expired_unread) =

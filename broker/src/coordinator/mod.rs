@@ -12,19 +12,25 @@ use std::{
     collections::{BTreeMap, BTreeSet},
     convert::Infallible,
     sync::Arc,
+    time::Duration,
 };
 
 use bytes::Bytes;
-use cauce_proto::{Error, Result};
+use cauce_proto::{Error, Reason, Result, internal::GroupRecord};
 use cauce_replication::GroupId;
-use tokio::task::{AbortHandle, JoinSet};
+use tokio::{
+    task::{AbortHandle, JoinSet},
+    time::sleep,
+};
 
 use crate::{
     broker::{Broker, blocking},
-    ledger::{Keys, Name, PAGE_BYTES, Space, while_leading},
+    ledger::{Name, PAGE_BYTES, while_leading},
     node::Published,
     store::{Changes, Session, View, keys_under},
 };
+
+const RESTART_DELAY: Duration = Duration::from_secs(1);
 
 /// Keeps each local replica of a coordinator ready to run, for as long as it is polled.
 pub async fn supervise(broker: Arc<Broker>) {
@@ -56,7 +62,7 @@ async fn coordinate(broker: Arc<Broker>, store: GroupId, number: u32) -> Result<
         let catalog = catalogs.borrow_and_update().clone();
         for group in catalog.groups.values().filter(|group| group.coordinator == number && attended.insert(group.id)) {
             unattended.remove(&group.id);
-            clerks.spawn(clerk::attend(broker.clone(), session.share(), group.clone()));
+            clerks.spawn(keep_clerk(broker.clone(), session.share(), group.clone()));
         }
         // A later id belongs to a group that this broker has not heard of yet.
         for gone in Vec::from_iter(unattended.extract_if(..catalog.cluster.id_next, |_| true)) {
@@ -72,6 +78,25 @@ async fn coordinate(broker: Arc<Broker>, store: GroupId, number: u32) -> Result<
             else => return Err(Error::unavailable("the broker is stopping")),
         }
     }
+}
+
+/// A ledger that cannot be read stops only its own group. Any other error has ended the session that they all share.
+async fn keep_clerk(broker: Arc<Broker>, mut session: Session, group: Arc<GroupRecord>) -> Result<u64> {
+    loop {
+        match clerk::attend(broker.clone(), session.share(), group.clone()).await {
+            Err(error) if error.reason() == Reason::Internal => {
+                tracing::warn!(group = group.name, %error, "restarting a group")
+            }
+            ended => return ended,
+        }
+        sleep(RESTART_DELAY).await;
+        await_proposals(&mut session, group.id).await?;
+    }
+}
+
+/// Returns once all that a group's last clerk proposed shows in the Store, by committing a change that changes nothing.
+async fn await_proposals(session: &mut Session, group: u64) -> Result<()> {
+    session.commit([(group.to_key().into(), None)].into()).await
 }
 
 /// The groups that have anything in a coordinator's Store. Blocks.
@@ -92,8 +117,7 @@ fn owners(view: &View) -> Result<BTreeSet<u64>> {
 }
 
 async fn erase(session: &mut Session, group: u64) -> Result<()> {
-    // This commits after its clerk's last proposals, which then show in the view.
-    session.commit([(Keys(Some(group)).key(Space::Progress, &[]), None)].into()).await?;
+    await_proposals(session, group).await?;
     let mut unread = Some(keys_under(&group.to_key()));
     while let Some(keys) = unread {
         let (view, end) = (session.view(), keys.end.clone());

@@ -76,10 +76,12 @@ impl<S: Service<Request<Body>, Response = Response<Body>, Error: Send + 'static,
     }
 
     fn call(&mut self, mut request: Request<Body>) -> Self::Future {
-        let Ok(slot) = self.calls.clone().try_acquire_owned() else {
+        let (caller, arrivals) = (super::caller(request.extensions()), Arc::<Arrivals>::default());
+        let Ok(slot) =
+            self.calls.clone().try_acquire_owned().or_else(|_| caller.spare_calls.clone().try_acquire_owned())
+        else {
             return future::ok(Status::from(overloaded()).into_http()).boxed();
         };
-        let (caller, arrivals) = (super::caller(request.extensions()), Arc::<Arrivals>::default());
         request.extensions_mut().insert(arrivals.clone());
         let (requests, prefix) = (self.requests.clone(), Vec::new());
         let meter = |body| Metered {

@@ -10,7 +10,7 @@ use std::{
 use tokio::{
     io::{AsyncRead, AsyncWrite, ReadBuf},
     net::TcpStream,
-    sync::OwnedSemaphorePermit,
+    sync::{OwnedSemaphorePermit, Semaphore},
 };
 use tokio_rustls::server::TlsStream;
 use tokio_util::sync::{CancellationToken, WaitForCancellationFutureOwned};
@@ -21,6 +21,9 @@ use crate::{
     tls,
 };
 
+/// Enough for heartbeats and commits.
+const SPARE_CALLS: usize = 8;
+
 /// In the extensions of each of the connection's requests.
 pub struct Caller {
     /// The common name in its certificate.
@@ -28,6 +31,8 @@ pub struct Caller {
     /// What it may have of the rooms that all share, so that it cannot shut the others out.
     pub(super) requests: Room,
     pub(super) replies: Room,
+    /// For when the broker's are all taken.
+    pub(super) spare_calls: Arc<Semaphore>,
     pub(super) hang_up: CancellationToken,
 }
 
@@ -41,7 +46,13 @@ pub struct Connection {
 impl Connection {
     pub(super) fn new(stream: TlsStream<TcpStream>, budget: &Budget, slot: OwnedSemaphorePermit) -> Self {
         let (requests, replies) = (Room::new(budget.requests / 2), Room::new(budget.replies / 4));
-        let caller = Caller { name: tls::common_name(&stream), requests, replies, hang_up: CancellationToken::new() };
+        let caller = Caller {
+            name: tls::common_name(&stream),
+            requests,
+            replies,
+            spare_calls: Semaphore::new(SPARE_CALLS).into(),
+            hang_up: CancellationToken::new(),
+        };
         Self { stream, hung_up: Box::pin(caller.hang_up.clone().cancelled_owned()), caller: caller.into(), _slot: slot }
     }
 

@@ -1,7 +1,7 @@
 use std::sync::Arc;
 
 use cauce_proto::v1::{log_server::Log, queues_server::Queues, *};
-use cauce_record::limits::{BATCHES_REMEMBERED, RECORD_BYTES_MAX};
+use cauce_record::limits::BATCHES_REMEMBERED;
 use futures_util::{StreamExt, stream::BoxStream};
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
@@ -54,7 +54,13 @@ impl Log for Service {
 impl Queues for Service {
     async fn receive(&self, request: Request<ReceiveRequest>) -> Answer<ReceiveResponse> {
         let (caller, request) = open(request);
-        self.replies.once(&caller, RECORD_BYTES_MAX, self.broker.receive(&caller.name, request)).await
+        let receive = |again: Option<usize>| {
+            self.broker.receive(
+                &caller.name,
+                ReceiveRequest { wait_ms: again.and(Some(1)).or(request.wait_ms), ..request.clone() },
+            )
+        };
+        self.replies.answer(&caller, receive, |received| self.broker.take_back(received)).await
     }
 
     async fn settle(&self, request: Request<SettleRequest>) -> Answer<SettleResponse> {

@@ -87,7 +87,8 @@ pub fn serve(
     });
     let server = server()
         .initial_stream_window_size(CLIENT_WINDOW_BYTES)
-        .initial_connection_window_size(2 * CLIENT_WINDOW_BYTES);
+        .initial_connection_window_size(2 * CLIENT_WINDOW_BYTES)
+        .max_concurrent_streams(STREAMS_MAX.min((budget.calls / 2) as u32));
     Ok(server.serve_with_incoming_shutdown(
         Admission::new(routes(broker, &health)?.prepare(), &budget),
         connections,

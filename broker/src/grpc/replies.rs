@@ -10,6 +10,7 @@ use std::{
 
 use bytes::Bytes;
 use cauce_proto::Result;
+use futures_util::future;
 use http_body::Frame;
 use parking_lot::Mutex;
 use prost::Message;
@@ -56,12 +57,13 @@ impl Replies {
         Arc::new(Self { room: Room::new(bytes), unread: Mutex::default() })
     }
 
-    /// Answers with what `ask` gives. If there is no room for that, it is dropped, and asked for again once there is, with
-    /// the size that it had.
-    pub async fn repeatable<T: Message, F: Future<Output = Result<T>>>(
+    /// Answers with what `ask` gives. If there is no room for that, it goes to `undo`, and once there is room it is asked for
+    /// again, with the size that it had.
+    pub async fn answer<T: Message, F: Future<Output = Result<T>>, U: Future<Output = Result<()>>>(
         self: &Arc<Self>,
         caller: &Arc<Caller>,
         ask: impl Fn(Option<usize>) -> F,
+        undo: impl FnOnce(T) -> U,
     ) -> Answer<T> {
         let message = ask(None).await?;
         let bytes = message.encoded_len();
@@ -70,25 +72,18 @@ impl Replies {
         } else if let Ok(claim) = self.try_claim(caller, bytes) {
             return Ok(claim.attach(message));
         }
-        drop(message);
+        undo(message).await?;
         let claim = self.claim(caller, bytes).await?;
         Ok(claim.attach(ask(Some(bytes)).await?))
     }
 
-    /// Answers with what cannot be asked for again. That is only once `bytes` have been free, so that a client that does not
-    /// read is given no more.
-    pub async fn once<T: Message>(
+    /// The same for a call that can be repeated as it is.
+    pub async fn repeatable<T: Message, F: Future<Output = Result<T>>>(
         self: &Arc<Self>,
         caller: &Arc<Caller>,
-        bytes: usize,
-        ask: impl Future<Output = Result<T>>,
+        ask: impl Fn(Option<usize>) -> F,
     ) -> Answer<T> {
-        drop(self.claim(caller, bytes).await?);
-        let message = ask.await?;
-        match message.encoded_len() {
-            ..=SMALL_BYTES => Ok(Response::new(message)),
-            bytes => Ok(self.claim(caller, bytes).await?.attach(message)),
-        }
+        self.answer(caller, ask, |_| future::ok(())).await
     }
 
     fn try_claim(self: &Arc<Self>, caller: &Arc<Caller>, bytes: usize) -> Result<Claim> {

@@ -41,8 +41,8 @@ pub struct Desk<B> {
     session: Session,
     /// Oldest first.
     postings: VecDeque<Posting>,
-    /// Whether the last of them was proposed after the latest order came.
-    has_fresh_posting: bool,
+    /// What the last of them is.
+    last: Last,
     courier: Courier,
     orders: mpsc::Receiver<(Order, Reply)>,
     sweep_at: Option<Instant>,
@@ -53,6 +53,15 @@ struct Posting {
     commit: Commit,
     parcels: Parcels,
     answers: Vec<(Reply, Result<Receipt>)>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Last {
+    /// An entry, proposed after the latest order came or before.
+    Fresh,
+    Stale,
+    /// A check of the leadership, which begins only once it is the oldest.
+    Confirmation,
 }
 
 pub enum Event {
@@ -84,7 +93,7 @@ impl<B: Books> Desk<B> {
         let outbox = Posting { commit: session.propose(Default::default()).await, parcels, answers: Vec::new() };
         let orders = broker.mailboxes.open(courier.writer());
         let (books, postings) = (Mutex::new(books).into(), [outbox].into());
-        Ok(Self { books, session, postings, has_fresh_posting: false, courier, orders, sweep_at: None })
+        Ok(Self { books, session, postings, last: Last::Stale, courier, orders, sweep_at: None })
     }
 
     pub fn books(&self) -> MappedMutexGuard<'_, B> {
@@ -120,7 +129,7 @@ impl<B: Books> Desk<B> {
             self.courier.expect(&parcels);
             let commit = self.session.propose(changes).await;
             self.postings.push_back(Posting { commit, parcels, answers: Vec::new() });
-            self.has_fresh_posting = true;
+            self.last = Last::Fresh;
         }
         Ok(done)
     }
@@ -142,7 +151,8 @@ impl<B: Books> Desk<B> {
 
     /// Answers once all that has been proposed has committed, and this is known to have been the leader when it decided.
     pub async fn answer(&mut self, reply: Reply, answer: Result<Receipt>) {
-        if !self.has_fresh_posting || self.postings.is_empty() {
+        if !matches!((self.last, self.postings.len()), (Last::Fresh, 1..) | (Last::Confirmation, 2..)) {
+            self.last = Last::Confirmation;
             let commit = self.session.propose(Default::default()).await;
             self.postings.push_back(Posting { commit, parcels: Vec::new(), answers: Vec::new() });
         }
@@ -158,26 +168,28 @@ impl<B: Books> Desk<B> {
     pub async fn next(&mut self) -> Result<Event> {
         let may_post = self.may_post();
         tokio::select! {
-            biased;
-            Some(committed) = next_commit(&mut self.postings) => {
-                let Posting { parcels, answers, .. } = committed?;
-                self.session.settle();
-                self.courier.dispatch(parcels);
-                answers.into_iter().for_each(|(reply, answer)| drop(reply.send(answer)));
-                Ok(Event::Progress)
-            }
-            Some(delivery) = self.courier.delivered() => {
-                self.books.lock().1.mark_delivered(delivery?);
-                self.sweep_at.get_or_insert_with(|| Instant::now() + SWEEP_DELAY);
-                Ok(Event::Progress)
-            }
-            Some(()) = due(self.sweep_at), if may_post => Ok(Event::Sweep),
-            mail = self.orders.recv(), if may_post => {
-                let (order, reply) = mail.ok_or(Error::not_leader(None))?;
-                self.has_fresh_posting = false;
-                Ok(Event::Order(order.into(), reply))
-            }
+                    biased;
+                    Some(committed) = next_commit(&mut self.postings) => {
+                        let Posting { parcels, answers, .. } = committed?;
+                        self.session.settle();
+                        self.courier.dispatch(parcels);
+                        answers.into_iter().for_each(|(reply, answer)| drop(reply.send(answer)));
+                        Ok(Event::Progress)
+                    }
+                    Some(delivery) = self.courier.delivered() => {
+                        self.books.lock().1.mark_delivered(delivery?);
+                        self.sweep_at.get_or_insert_with(|| Instant::now() + SWEEP_DELAY);
+                        Ok(Event::Progress)
+                    }
+                    Some(()) = due(self.sweep_at), if may_post => Ok(Event::Sweep),
+                    mail = self.orders.recv(), if may_post => {
+                        let (order, reply) = mail.ok_or(Error::not_leader(None))?;
+                        if self.last == Last::Fresh {
+         self.last = Last::Stale;
         }
+                        Ok(Event::Order(order.into(), reply))
+                    }
+                }
     }
 }
 

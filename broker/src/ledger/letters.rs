@@ -15,7 +15,6 @@ use crate::records;
 /// A ledger that has reached either takes no more input, since unresolved dead letters never expire.
 const LETTERS_MAX: u64 = 100_000;
 const LETTER_BYTES_MAX: u64 = 256 << 20;
-pub const LETTERS_FULL: &str = "too many dead letters: replay or discard some";
 const DISCARDS_KEPT: usize = 100;
 
 /// Who gives up on a record, and why.
@@ -32,6 +31,12 @@ pub struct Verdict<'a> {
 
 pub fn is_full(tally: &Tally) -> bool {
     tally.letters >= LETTERS_MAX || tally.letter_bytes >= LETTER_BYTES_MAX
+}
+
+/// Why a ledger can take no more records, for people to read.
+pub fn obstacle(tally: &Tally, is_outbox_full: bool) -> Option<&'static str> {
+    let outbox = is_outbox_full.then_some("outbox full: a topic that it writes is not taking its records");
+    outbox.or(is_full(tally).then_some("too many dead letters: replay or discard some"))
 }
 
 impl Draft<'_> {

@@ -25,7 +25,7 @@ use prost::Message;
 pub use courier::{Courier, Gauge};
 pub use desk::{Books, Desk, Event, due, while_leading};
 pub use draft::Draft;
-pub use letters::{LETTERS_FULL, Verdict, is_full};
+pub use letters::{Verdict, is_full, obstacle};
 pub use mail::{Mailboxes, Reply};
 
 use crate::store::{View, keys_under};

@@ -9,10 +9,12 @@ use cauce_proto::{
         RejectRecordRequest, RejectRecordResponse, Session, fetch_request::From,
     },
 };
+use cauce_record::limits::RECORD_BYTES_MAX;
 use cauce_replication::GroupId;
 use cauce_runtime::tidy;
+use prost::Message;
 
-use crate::{broker::Broker, controller::bounded};
+use crate::{broker::Broker, controller::bounded, ledger, records};
 
 const NAME_BYTES_MAX: usize = 128;
 const SESSION_MS_DEFAULT: u32 = 10_000;
@@ -58,6 +60,7 @@ impl Broker {
 
     pub async fn reject_record(&self, mut request: RejectRecordRequest) -> Result<RejectRecordResponse> {
         let RejectRecordRequest { session, partition, offset, .. } = request;
+        let _room = self.rejection_room.take(RECORD_BYTES_MAX).await?;
         let fetch = FetchRequest {
             from: Some(From::Offset(offset)),
             bytes_max: 1,
@@ -69,8 +72,16 @@ impl Broker {
             return Err(beyond_end(partition, offset, fetched.end));
         }
         request.error = tidy(&request.error);
-        let record = fetched.records.into_iter().find(|record| record.offset == offset);
-        self.order_for(session, Kind::Reject(Rejection { request: Some(request), record }))
+        let given = request.record.take().map(|record| records::from_message(record).1);
+        let record = match fetched.records.into_iter().find(|record| record.offset == offset) {
+            None => given
+                .map(|record| record.validate().map(|()| records::to_message(offset, record)))
+                .transpose()
+                .map_err(Error::invalid)?,
+            // A copy, since it shares the memory of its whole batch.
+            Some(record) => Some(ledger::decode(record.encode_to_vec().into())?),
+        };
+        self.order_for(session, Kind::Reject(Rejection { request: Some(request), record }.into()))
             .await
             .map(|_| RejectRecordResponse {})
     }

@@ -1,6 +1,6 @@
 //! How far behind a group is, and waiting until it is not.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{collections::BTreeMap, ops::Range, time::Duration};
 
 use cauce_proto::{
     Error, Reason, Result,
@@ -26,7 +26,8 @@ const WAIT_MS_MAX: u64 = 24 * 60 * 60_000;
 #[derive(Default)]
 struct Goal {
     group: u64,
-    ends: BTreeMap<Place, u64>,
+    /// The records that there were.
+    offsets: BTreeMap<Place, Range<u64>>,
     /// By ledger, once that is done with its records: the parcels below this serial.
     parcels: BTreeMap<usize, u64>,
 }
@@ -115,15 +116,18 @@ impl Broker {
         if goal.group != group.id() {
             let inputs =
                 self.inspect_places(&catalog, places(&standings).map(|(place, _)| (place, None)).collect()).await?;
-            let ends = inputs.into_iter().map(|(place, input)| (place, input.end)).collect();
-            *goal = Goal { group: group.id(), ends, parcels: BTreeMap::new() };
+            let offsets = inputs.into_iter().map(|(place, input)| (place, input.start..input.end)).collect();
+            *goal = Goal { group: group.id(), offsets, parcels: BTreeMap::new() };
         }
 
         let (mut unfinished, mut replays, mut is_delivering, mut why) = (0, 0, false, None);
         for (ledger, standing) in standings.iter().enumerate() {
             let (tally, before) = (standing.tally.unwrap_or_default(), unfinished);
             for (place, progress) in places(std::slice::from_ref(standing)) {
-                let left = goal.ends.get(&place).map_or(0, |end| end.saturating_sub(progress.offset));
+                let Range { start, end } = goal.offsets.get(&place).cloned().unwrap_or_default();
+                // A task passes what has expired by itself. Other groups may have nobody to do so.
+                let is_absent = matches!(group, Group::Outside(_)) && progress.held == 0;
+                let left = end.saturating_sub(if is_absent { progress.offset.max(start) } else { progress.offset });
                 (unfinished, why) =
                     (unfinished + left, why.or(progress.stuck.as_ref().filter(|_| left + tally.replays > 0)));
             }

@@ -123,6 +123,14 @@ impl Broker {
         replica.progress().map(|_| page)
     }
 
+    pub(super) async fn count_dead_letters(&self, group: &str, is_counted: impl Fn(Origin) -> bool) -> Result<u64> {
+        let (mut scan, mut count) = (self.scan(group, None).await?, 0);
+        while let Some((_, page)) = scan.next(self).await? {
+            count += page.letters.iter().filter(|letter| letter.origin.is_some_and(&is_counted)).count() as u64;
+        }
+        Ok(count)
+    }
+
     async fn scan(&self, group: &str, filter: Option<DeadLetterFilter>) -> Result<Scan> {
         let (catalog, filter) = (self.catalog_confirmed().await?, filter.unwrap_or_default());
         let mut ledgers = orders::addresses(&catalog, catalog.group(group)?)?;

@@ -35,6 +35,15 @@ impl Broker {
         Ok(ReceiveResponse { records: receipt.received, group_id: group.id })
     }
 
+    /// For records that have been received, and cannot be handed to their worker. If it fails, their leases run out.
+    pub async fn take_back(&self, ReceiveResponse { records, group_id }: ReceiveResponse) -> Result<()> {
+        let request = SettleRequest {
+            leases: records.into_iter().filter_map(|leased| leased.lease).collect(),
+            ..Default::default()
+        };
+        self.order_group(&*self.outside_group(group_id).await?, Kind::TakeBack(request)).await.map(drop)
+    }
+
     pub async fn settle(&self, mut request: SettleRequest) -> Result<SettleResponse> {
         bounded("the number of leases", None, request.leases.len(), 0, RECORDS_MAX as usize)?;
         request.error = tidy(&request.error);

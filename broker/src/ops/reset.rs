@@ -57,7 +57,15 @@ impl Broker {
                 after: to.offset,
             })
         };
-        let response = ResetGroupResponse { partitions: to.iter().filter_map(describe).collect(), stateful };
+        let offsets = BTreeMap::from_iter(to.iter().map(|&to| (place_of(to), to.offset)));
+        let is_superseded =
+            |letter: Origin| offsets.get(&place_of(letter)).is_some_and(|&offset| letter.offset >= offset);
+        let dead_letters_superseded = self.count_dead_letters(name, is_superseded).await?;
+        let response = ResetGroupResponse {
+            partitions: to.iter().filter_map(describe).collect(),
+            stateful,
+            dead_letters_superseded,
+        };
         if request.dry_run {
             return Ok(response);
         } else if stateful && request.state() == StateChoice::Unspecified {

@@ -45,11 +45,7 @@ pub fn standing(
         });
     let stuck = match &paused {
         Some(why) => Some(format!("paused: {why}")),
-        None if progress.outbox_full => {
-            Some("outbox full: a topic that it writes is not taking its records".to_owned())
-        }
-        None if ledger::is_full(&tally) => Some(ledger::LETTERS_FULL.to_owned()),
-        None => retrying,
+        None => ledger::obstacle(&tally, progress.outbox_full).map(str::to_owned).or(retrying),
     };
     let progress = GroupPartition {
         topic: input.name.clone(),

@@ -145,6 +145,10 @@ async fn reset(args: ResetArgs, client: &Client, out: Output) -> Result<()> {
     if moved.stateful && state == StateChoice::Unspecified {
         note(format_args!("warning: function {name} has state, so the reset needs --keep-state or --clear-state"));
     }
+    let superseded = match moved.dead_letters_superseded {
+        0 => String::new(),
+        count => format!(" That drops {} among those that it reads again.", counted(count, "dead letter")),
+    };
     let partitions = moved.partitions.iter();
     let again = partitions.clone().map(|p| p.before.saturating_sub(p.after)).sum();
     let skipped = partitions.clone().map(|p| p.after.saturating_sub(p.before)).sum();
@@ -154,9 +158,9 @@ async fn reset(args: ResetArgs, client: &Client, out: Output) -> Result<()> {
     let partitions =
         partitions.map(|p| json!({"topic": p.topic, "partition": p.partition, "before": p.before, "after": p.after}));
     out.show(
-        &json!({"name": name, "dry_run": dry_run, "stateful": moved.stateful, "partitions": Value::from_iter(partitions)}),
+        &json!({"name": name, "dry_run": dry_run, "stateful": moved.stateful, "dead_letters_superseded": moved.dead_letters_superseded, "partitions": Value::from_iter(partitions)}),
         format_args!(
-            "{} group {name}, to read {} again and skip {}.\n\n{}",
+            "{} group {name}, to read {} again and skip {}.{superseded}\n\n{}",
             if dry_run { "This would reset" } else { "Reset" },
             counted(again, "record"),
             counted(skipped, "record"),

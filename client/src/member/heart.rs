@@ -16,6 +16,9 @@ use crate::{
     v1::{DeadLetter, Grant, HeartbeatRequest, JoinGroupRequest, Session, consumers_client::ConsumersClient},
 };
 
+/// How often a heart that has stopped looks whether the program is back.
+const IDLE_INTERVAL: Duration = Duration::from_millis(100);
+
 /// What the member and its heart leave for each other.
 pub(super) struct Notes {
     /// The epochs of the grants that the member is done with, for as long as it still has them.
@@ -25,12 +28,37 @@ pub(super) struct Notes {
     /// Each with the epoch of its partition's grant.
     pub replays: Vec<(u64, DeadLetter)>,
     pub attended_at: Instant,
+    /// Whether the program is waiting for a record, which counts as attending.
+    pub is_awaited: bool,
 }
 
 pub(super) struct Link {
     pub notes: Mutex<Notes>,
     /// Asks for a heartbeat now.
     pub nudge: Notify,
+}
+
+impl Notes {
+    fn idle_time(&self) -> Duration {
+        if self.is_awaited { Duration::ZERO } else { self.attended_at.elapsed() }
+    }
+}
+
+/// Lasts while the program waits on its member.
+pub(super) struct Attendance(Arc<Link>);
+
+impl Attendance {
+    pub fn begin(link: &Arc<Link>) -> Self {
+        link.notes.lock().is_awaited = true;
+        Self(link.clone())
+    }
+}
+
+impl Drop for Attendance {
+    fn drop(&mut self) {
+        let mut notes = self.0.notes.lock();
+        (notes.is_awaited, notes.attended_at) = (false, Instant::now());
+    }
 }
 
 #[derive(Clone)]
@@ -62,7 +90,8 @@ impl Heart {
         loop {
             let _due = timeout(interval, self.link.nudge.notified()).await;
             // A program that has hung must not keep its partitions.
-            if self.link.notes.lock().attended_at.elapsed() > self.idle_max {
+            if self.link.notes.lock().idle_time() > self.idle_max {
+                interval = interval.max(IDLE_INTERVAL);
                 continue;
             }
             match self.beat().await {

@@ -17,13 +17,13 @@ use tokio::{
     time::{Instant, sleep, timeout},
 };
 
-use heart::{Heart, Link, News, Notes};
+use heart::{Attendance, Heart, Link, News, Notes};
 
 use crate::{
     Client, Consumer, Error, Reason, Received, Result,
     client::{PATIENCE, Retry, unique_name},
     consumer::OUTAGE_MAX,
-    groups::{excerpt, milliseconds, to_record},
+    groups::{excerpt, milliseconds, to_message, to_record},
     v1::{
         Commit, CommitOffsetsRequest, Edge, GroupPartition, JoinGroupRequest, LeaveGroupRequest, RejectRecordRequest,
         Session, Topic, consumers_client::ConsumersClient,
@@ -120,7 +120,13 @@ impl Client {
             )));
         }
 
-        let notes = Notes { released: Vec::new(), wants_replays: true, replays: Vec::new(), attended_at: now };
+        let notes = Notes {
+            released: Vec::new(),
+            wants_replays: true,
+            replays: Vec::new(),
+            attended_at: now,
+            is_awaited: false,
+        };
         let link = Arc::new(Link { notes: notes.into(), nudge: Notify::new() });
         let (sender, news) = watch::channel(News { session, grants: Vec::new(), good_until: now, failure: None });
         let heart =
@@ -175,6 +181,7 @@ impl Member {
             if let Some(received) = self.next_buffered()? {
                 return Ok(Some(received));
             }
+            let _waiting = Attendance::begin(&self.link);
             self.tidy().await?;
             let (is_good, mut is_at_rest) = (Instant::now() < self.good_until, false);
             let stops = self.consumer.ends().is_some();
@@ -245,6 +252,7 @@ impl Member {
             offset,
             error: excerpt(error),
             attempts,
+            record: Some(to_message(received.record.clone())),
         };
         let attempt = |channel| async move { ConsumersClient::new(channel).reject_record(request.clone()).await };
         self.client.call(Retry::Always, OUTAGE_MAX, attempt).await?;
@@ -372,7 +380,7 @@ impl Member {
                 }
                 // The next heartbeat says what is left.
                 Err(error) if error.reason() == Reason::Fenced => {
-                    self.link.notes.lock().attended_at = Instant::now();
+                    let _waiting = Attendance::begin(&self.link);
                     self.link.nudge.notify_one();
                     let _ended = self.news.changed().await;
                     self.follow()?;
