@@ -8,7 +8,7 @@ use cauce_runtime::Runtime;
 use cauce_storage::OsDisk;
 use futures_util::StreamExt;
 use tokio::{task::JoinSet, time::timeout};
-use tokio_util::sync::CancellationToken;
+use tokio_util::{sync::CancellationToken, task::TaskTracker};
 use tonic_health::{ServingStatus, server::HealthReporter};
 
 use crate::{
@@ -25,7 +25,9 @@ use crate::{
 };
 
 const HANDOVER_TIME_MAX: Duration = Duration::from_secs(5);
-/// How long calls in progress get to finish. Streams and long polls are cut off then, and clients go elsewhere.
+/// How long calls in progress get to finish, other than streams and long polls.
+const FINISH_TIME_MAX: Duration = Duration::from_secs(5);
+/// How long their answers then get to leave. Streams and long polls are cut off after it, and their clients go elsewhere.
 const DRAIN_TIME_MAX: Duration = Duration::from_millis(500);
 
 /// Why a broker has stopped, if it has not failed.
@@ -55,10 +57,15 @@ pub async fn run(config: Config, shutdown: impl Future<Output = ()>) -> Result<E
     background.spawn(upkeep::run(broker.clone()));
     let peer_api = grpc::server().serve_with_incoming(peer::service(broker.clone()), peer_listener.connections());
     background.spawn(async { peer_api.await.map_or_else(Into::into, |()| anyhow!("the peer listener ended")) });
-    let (health, closing) = (HealthReporter::new(), CancellationToken::new());
+    let (health, calls, closing) = (HealthReporter::new(), TaskTracker::new(), CancellationToken::new());
     grpc::report_health(&health, ServingStatus::Serving).await;
-    let api =
-        tokio::spawn(grpc::serve(broker.clone(), grpc_listener, health.clone(), closing.clone().cancelled_owned())?);
+    let api = tokio::spawn(grpc::serve(
+        broker.clone(),
+        grpc_listener,
+        health.clone(),
+        calls.clone(),
+        closing.clone().cancelled_owned(),
+    )?);
     tracing::info!(id = config.id, cluster = config.cluster_id, grpc = %config.listen.grpc, "serving");
 
     let trouble = tokio::select! {
@@ -78,6 +85,8 @@ pub async fn run(config: Config, shutdown: impl Future<Output = ()>) -> Result<E
         tracing::warn!("some groups found no new leader in time, and will elect one");
     }
     closing.cancel();
+    calls.close();
+    let _unfinished = timeout(FINISH_TIME_MAX, calls.wait()).await;
     let _cut_off = timeout(DRAIN_TIME_MAX, api).await;
     background.shutdown().await;
     platform.network.set_peers(&[], None);

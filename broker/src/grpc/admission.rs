@@ -23,6 +23,7 @@ use tokio::{
     sync::{OwnedSemaphorePermit, Semaphore},
     time::{Sleep, sleep},
 };
+use tokio_util::task::TaskTracker;
 use tonic::{Status, body::Body};
 use tower::Service;
 
@@ -33,11 +34,15 @@ use crate::budget::{Budget, Room, overloaded};
 const ARRIVAL_TIME_MAX: Duration = Duration::from_secs(120);
 /// Before each gRPC message: a flag, and its size.
 const PREFIX_BYTES: usize = 5;
+/// The methods that may wait for as long as their callers like. All are safe to cut off and call again.
+const LINGERING: [&str; 6] = ["ProduceStream", "Fetch", "Receive", "Heartbeat", "WaitForGroup", "VerifyCluster"];
 
 #[derive(Clone)]
 pub struct Admission<S> {
     service: S,
     calls: Arc<Semaphore>,
+    /// The calls that will end by themselves, which a broker that is stopping waits for.
+    brief_calls: TaskTracker,
     requests: Arc<Room>,
 }
 
@@ -59,8 +64,9 @@ struct Metered {
 }
 
 impl<S> Admission<S> {
-    pub fn new(service: S, budget: &Budget) -> Self {
-        Self { service, calls: Semaphore::new(budget.calls).into(), requests: Room::new(budget.requests).into() }
+    pub fn new(service: S, budget: &Budget, brief_calls: TaskTracker) -> Self {
+        let (calls, requests) = (Semaphore::new(budget.calls).into(), Room::new(budget.requests).into());
+        Self { service, calls, brief_calls, requests }
     }
 }
 
@@ -82,6 +88,8 @@ impl<S: Service<Request<Body>, Response = Response<Body>, Error: Send + 'static,
         else {
             return future::ok(Status::from(overloaded()).into_http()).boxed();
         };
+        let method = request.uri().path().rsplit('/').next().unwrap_or_default();
+        let brief = (!LINGERING.contains(&method)).then(|| self.brief_calls.token());
         request.extensions_mut().insert(arrivals.clone());
         let (requests, prefix) = (self.requests.clone(), Vec::new());
         let meter = |body| Metered {
@@ -96,7 +104,7 @@ impl<S: Service<Request<Body>, Response = Response<Body>, Error: Send + 'static,
         };
         let answered = self.service.call(request.map(|body| Body::new(meter(body))));
         let reply = move |response| {
-            drop(arrivals);
+            drop((arrivals, brief));
             Reply::wrap(response, slot)
         };
         answered.map_ok(reply).boxed()

@@ -22,6 +22,7 @@ use cauce_proto::v1::{
 use cauce_record::limits::{MESSAGE_BYTES_MAX, MODULE_MESSAGE_BYTES_MAX};
 use futures_util::{StreamExt, future};
 use tokio::sync::Semaphore;
+use tokio_util::task::TaskTracker;
 use tonic::{Request, Response, Status, service::Routes, transport::Server};
 use tonic_health::{ServingStatus, server::HealthReporter};
 use tonic_reflection::server::Builder as Reflection;
@@ -76,6 +77,7 @@ pub fn serve(
     broker: Arc<Broker>,
     listener: Listener,
     health: HealthReporter,
+    brief_calls: TaskTracker,
     closing: impl Future<Output = ()> + 'static,
 ) -> anyhow::Result<impl Future<Output = Result<(), tonic::transport::Error>> + 'static> {
     let budget = broker.platform.tuning.budget;
@@ -90,7 +92,7 @@ pub fn serve(
         .initial_connection_window_size(2 * CLIENT_WINDOW_BYTES)
         .max_concurrent_streams(STREAMS_MAX.min((budget.calls / 2) as u32));
     Ok(server.serve_with_incoming_shutdown(
-        Admission::new(routes(broker, &health)?.prepare(), &budget),
+        Admission::new(routes(broker, &health)?.prepare(), &budget, brief_calls),
         connections,
         closing,
     ))

@@ -168,28 +168,28 @@ impl<B: Books> Desk<B> {
     pub async fn next(&mut self) -> Result<Event> {
         let may_post = self.may_post();
         tokio::select! {
-                    biased;
-                    Some(committed) = next_commit(&mut self.postings) => {
-                        let Posting { parcels, answers, .. } = committed?;
-                        self.session.settle();
-                        self.courier.dispatch(parcels);
-                        answers.into_iter().for_each(|(reply, answer)| drop(reply.send(answer)));
-                        Ok(Event::Progress)
-                    }
-                    Some(delivery) = self.courier.delivered() => {
-                        self.books.lock().1.mark_delivered(delivery?);
-                        self.sweep_at.get_or_insert_with(|| Instant::now() + SWEEP_DELAY);
-                        Ok(Event::Progress)
-                    }
-                    Some(()) = due(self.sweep_at), if may_post => Ok(Event::Sweep),
-                    mail = self.orders.recv(), if may_post => {
-                        let (order, reply) = mail.ok_or(Error::not_leader(None))?;
-                        if self.last == Last::Fresh {
-         self.last = Last::Stale;
-        }
-                        Ok(Event::Order(order.into(), reply))
-                    }
+            biased;
+            Some(committed) = next_commit(&mut self.postings) => {
+                let Posting { parcels, answers, .. } = committed?;
+                self.session.settle();
+                self.courier.dispatch(parcels);
+                answers.into_iter().for_each(|(reply, answer)| drop(reply.send(answer)));
+                Ok(Event::Progress)
+            }
+            Some(delivery) = self.courier.delivered() => {
+                self.books.lock().1.mark_delivered(delivery?);
+                self.sweep_at.get_or_insert_with(|| Instant::now() + SWEEP_DELAY);
+                Ok(Event::Progress)
+            }
+            Some(()) = due(self.sweep_at), if may_post => Ok(Event::Sweep),
+            mail = self.orders.recv(), if may_post => {
+                let (order, reply) = mail.ok_or(Error::not_leader(None))?;
+                if self.last == Last::Fresh {
+                    self.last = Last::Stale;
                 }
+                Ok(Event::Order(order.into(), reply))
+            }
+        }
     }
 }
 

@@ -60,7 +60,7 @@ impl Broker {
 
     pub async fn reject_record(&self, mut request: RejectRecordRequest) -> Result<RejectRecordResponse> {
         let RejectRecordRequest { session, partition, offset, .. } = request;
-        let _room = self.rejection_room.take(RECORD_BYTES_MAX).await?;
+        let mut room = self.rejection_room.take(RECORD_BYTES_MAX).await?;
         let fetch = FetchRequest {
             from: Some(From::Offset(offset)),
             bytes_max: 1,
@@ -81,6 +81,9 @@ impl Broker {
             // A copy, since it shares the memory of its whole batch.
             Some(record) => Some(ledger::decode(record.encode_to_vec().into())?),
         };
+        // So that a slow coordinator does not use up the room of other groups.
+        let unused = RECORD_BYTES_MAX.saturating_sub(record.as_ref().map_or(0, Message::encoded_len));
+        drop(room.split(unused));
         self.order_for(session, Kind::Reject(Rejection { request: Some(request), record }.into()))
             .await
             .map(|_| RejectRecordResponse {})

@@ -139,7 +139,7 @@ async fn outfit(replaced: Option<u32>, site: Site, client: &Client, target: &Tar
                 cluster.brokers.iter().all(is_local),
                 "say where it is to listen with --address and --peer-address"
             );
-            let Addresses { grpc, peer } = free_addresses(1)?[0];
+            let Addresses { grpc, peer } = free_addresses(1, &layout.0)?[0];
             client.add_broker(grpc, peer).await?
         }
     };

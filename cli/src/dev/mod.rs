@@ -71,7 +71,7 @@ impl DevCluster {
         let _turn = self.lock()?;
         let is_new = !self.layout.0.exists();
         if is_new {
-            bootstrap::create_cluster(&self.layout, &free_addresses(brokers.unwrap_or(BROKERS_DEFAULT))?)?;
+            bootstrap::create_cluster(&self.layout, &free_addresses(brokers.unwrap_or(BROKERS_DEFAULT), &self.dir)?)?;
         }
         let status = self.status()?;
         let count = status.brokers.len();

@@ -155,6 +155,10 @@ impl Group {
         if message.to != raft.id || (kind == MessageType::MsgTimeoutNow && unfit) {
             return Ok(());
         }
+        // Raft would pass it on under the asker's name, which only that broker may use. The asker will ask again.
+        if kind == MessageType::MsgReadIndex && !self.is_leader() {
+            return Ok(());
+        }
         let acknowledges = kind == MessageType::MsgAppendResponse && !message.reject && message.term == raft.term;
         if acknowledges && self.is_leader() && message.index > log.last_index() {
             return Err(BadMessage("it acknowledges entries that were never sent"));

@@ -47,6 +47,19 @@ fn a_stale_leader_neither_commits_nor_confirms() {
 }
 
 #[test]
+fn a_former_leader_does_not_pass_on_a_confirmation_under_anothers_name() {
+    let mut world = World::new(1, 0);
+    world.isolated.insert(3);
+    world.broker(1).host.leave();
+    world.tick(2);
+    assert_eq!(world.leader(0), Some(2));
+    world.isolated.clear();
+    world.broker(3).host.confirm(0);
+    world.settle();
+    assert!(world.broker(3).confirmed.is_empty());
+}
+
+#[test]
 fn a_follower_confirms_only_once_it_has_applied_what_was_committed() {
     let mut world = World::new(1, 0);
     world.isolated.insert(3);
