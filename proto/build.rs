@@ -2,7 +2,7 @@ use std::{env, error::Error, fs, path::PathBuf};
 
 use protox::prost::Message;
 
-const PUBLIC: [&str; 11] = [
+const PUBLIC: [&str; 12] = [
     "cauce/v1/cluster.proto",
     "cauce/v1/consumers.proto",
     "cauce/v1/dead_letters.proto",
@@ -13,6 +13,7 @@ const PUBLIC: [&str; 11] = [
     "cauce/v1/queues.proto",
     "cauce/v1/quotas.proto",
     "cauce/v1/retries.proto",
+    "cauce/v1/state.proto",
     "cauce/v1/topics.proto",
 ];
 

@@ -1,6 +1,7 @@
 //! Tests of the whole product: real broker processes, driven through the command line and over gRPC.
 //! They are modules of one binary, so that it links once. Run them with `scripts/test`, which builds the guests first.
 
+mod authoring;
 mod client;
 mod cluster;
 mod command_line;
@@ -12,7 +13,9 @@ mod groups;
 mod grpc;
 mod history;
 mod ids;
+mod joins;
 mod members;
+mod nexmark;
 mod operations;
 mod other_clients;
 mod outside_data;
@@ -22,5 +25,10 @@ mod queues;
 mod recovery;
 mod retention;
 mod retries;
+mod sandbox;
+mod script;
 mod startup;
+mod state;
 mod switchboard;
+mod time;
+mod versions;

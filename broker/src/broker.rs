@@ -2,7 +2,7 @@
 
 use std::{
     collections::BTreeMap,
-    sync::{Arc, atomic::AtomicU64},
+    sync::{Arc, LazyLock, atomic::AtomicU64},
     time::Duration,
 };
 
@@ -11,7 +11,10 @@ use cauce_record::limits::BATCH_DECOMPRESSED_BYTES_MAX;
 use cauce_replication::{BrokerId, GroupId};
 use cauce_storage::Reader;
 use parking_lot::Mutex;
-use tokio::time::timeout;
+use tokio::{
+    runtime::{Builder, Runtime},
+    time::timeout,
+};
 
 use crate::{
     budget::Room,
@@ -28,6 +31,9 @@ use crate::{
 
 /// How long a call waits for a leader, or for room, before it fails.
 pub const PATIENCE: Duration = Duration::from_secs(10);
+
+/// It leaves a guest a third of the weight of the broker's own threads.
+const GUEST_NICENESS: i32 = 5;
 
 /// The core that all listeners share. Its operations are in `ops`.
 pub struct Broker {
@@ -142,4 +148,23 @@ pub async fn blocking<T: Send + 'static, E: From<Error> + Send + 'static>(
     use tokio::task::spawn_blocking;
 
     spawn_blocking(work).await.unwrap_or_else(|_| Err(Error::unavailable("the broker is stopping").into()))
+}
+
+/// The same on threads of a lower priority, so that no number of busy guests can crowd out the log and its replication.
+pub async fn blocking_behind<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
+    static THREADS: LazyLock<Runtime> = LazyLock::new(|| {
+        // Only on Linux does a thread have a priority of its own.
+        let step_back = || {
+            let _refused = cfg!(target_os = "linux").then(|| rustix::process::nice(GUEST_NICENESS));
+        };
+        Builder::new_current_thread()
+            .thread_name("guest")
+            .on_thread_start(step_back)
+            .build()
+            .expect("it has no driver to fail")
+    });
+    if cfg!(test) {
+        return blocking(work).await;
+    }
+    THREADS.spawn_blocking(work).await.unwrap_or_else(|_| Err(Error::unavailable("the broker is stopping")))
 }

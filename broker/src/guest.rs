@@ -2,13 +2,12 @@
 
 use std::sync::Arc;
 
-use cauce_proto::Error;
-use cauce_runtime::{CompileError, Deployment, Effects, Fault, Module, Run, RunError, Runtime, Sandbox};
+use cauce_runtime::{CompileError, Deployment, Effects, Fault, Manifest, Module, Run, RunError, Sandbox, StateView};
 
-use crate::task::States;
-
+/// As the runtime's has it.
 pub trait Compiler: Send + Sync {
-    fn compile(&self, wasm: &[u8]) -> Result<Arc<dyn Program>, CompileError>;
+    fn program(&self, name: &str, wasm: &[u8], in_use: &dyn Fn(&str) -> bool)
+    -> Result<Arc<dyn Program>, CompileError>;
 }
 
 pub trait Program: Send + Sync {
@@ -17,14 +16,20 @@ pub trait Program: Send + Sync {
 
 /// As [`Sandbox`] has them.
 pub trait Guest: Send {
-    fn check(&self) -> Result<(), Fault>;
+    fn check(&self) -> Result<Manifest, Fault>;
     fn rest(&mut self);
-    fn run(&mut self, run: Run, states: &States) -> Result<Effects, RunError<Error>>;
+    fn appetite(&self) -> usize;
+    fn run(&mut self, run: Run, states: &Arc<dyn StateView>) -> Result<Effects, RunError>;
 }
 
-impl Compiler for Runtime {
-    fn compile(&self, wasm: &[u8]) -> Result<Arc<dyn Program>, CompileError> {
-        Ok(Arc::new(Runtime::compile(self, wasm)?))
+impl Compiler for cauce_runtime::Compiler {
+    fn program(
+        &self,
+        name: &str,
+        wasm: &[u8],
+        in_use: &dyn Fn(&str) -> bool,
+    ) -> Result<Arc<dyn Program>, CompileError> {
+        Ok(Arc::new(self.compile(name, wasm, in_use)?))
     }
 }
 
@@ -35,7 +40,7 @@ impl Program for Module {
 }
 
 impl Guest for Sandbox {
-    fn check(&self) -> Result<(), Fault> {
+    fn check(&self) -> Result<Manifest, Fault> {
         Sandbox::check(self)
     }
 
@@ -43,7 +48,11 @@ impl Guest for Sandbox {
         Sandbox::rest(self);
     }
 
-    fn run(&mut self, run: Run, states: &States) -> Result<Effects, RunError<Error>> {
+    fn appetite(&self) -> usize {
+        Sandbox::appetite(self)
+    }
+
+    fn run(&mut self, run: Run, states: &Arc<dyn StateView>) -> Result<Effects, RunError> {
         Sandbox::run(self, run, states)
     }
 }

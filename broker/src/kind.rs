@@ -14,6 +14,7 @@ pub const TRIM: u8 = 4;
 pub const COMPACT: u8 = 5;
 /// Has each replica note its state, so that they can be compared.
 pub const MARK: u8 = 6;
-/// In a partition: the `BatchTags` of a batch whose records were all duplicates, or have been compacted away.
-pub const IDS: u8 = 7;
+/// In a partition: `BatchTags` alone. They are a pledge, or of a batch whose records were all duplicates or have been compacted
+/// away.
+pub const TAGS: u8 = 7;
 pub const MEMBERSHIP: u8 = cauce_replication::KIND_MEMBERSHIP;

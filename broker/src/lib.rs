@@ -25,6 +25,7 @@ mod peer;
 mod pki;
 mod placement;
 mod platform;
+mod pledges;
 mod quota;
 mod records;
 mod reserve;
@@ -39,5 +40,7 @@ mod task;
 mod tls;
 mod upkeep;
 
+pub use cauce_runtime::{Compiler, serve_compilation};
 pub use config::Config;
 pub use server::{Ended, run};
+pub use task::{Happening, Trial};

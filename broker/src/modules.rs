@@ -1,6 +1,10 @@
 //! The compiled modules of the functions on this broker.
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+    time::Duration,
+};
 
 use aws_lc_rs::digest::{SHA256, digest};
 use bytes::Bytes;
@@ -8,14 +12,14 @@ use cauce_proto::{
     Error, Result,
     internal::{FunctionRecord, ModuleRef},
 };
-use cauce_runtime::{Deployment, Output};
+use cauce_runtime::{CompileError, Deployment, Output};
 use parking_lot::Mutex;
 use tokio::sync::{OnceCell, Semaphore};
 
 use crate::{
     broker::blocking,
     catalog::{self, Catalog, METADATA_GROUP},
-    guest::{Compiler, Guest, Program},
+    guest::{Compiler, Program},
     node::Directory,
 };
 
@@ -38,8 +42,7 @@ impl Modules {
     /// Compiles an uploaded module, and returns it with its hash.
     pub async fn admit(&self, wasm: Bytes) -> Result<(Module, Bytes)> {
         let upload = wasm.clone();
-        let sha256 =
-            blocking(move || Ok::<_, Error>(Bytes::copy_from_slice(digest(&SHA256, &upload).as_ref()))).await?;
+        let sha256 = blocking(move || Ok::<_, Error>(hash(&upload))).await?;
         let compiled = self.compile(&sha256, move || Ok(wasm)).await;
         if compiled.is_err() {
             self.compiled.lock().remove(&sha256);
@@ -53,18 +56,33 @@ impl Modules {
         self.compile(&module.sha256.clone(), move || read(&directory, &module)).await
     }
 
-    /// Drops the code of modules that have been deleted.
+    /// The bytes of a stored module.
+    pub async fn read(&self, module: ModuleRef) -> Result<Bytes> {
+        let directory = self.directory.clone();
+        blocking(move || read(&directory, &module)).await
+    }
+
+    /// Drops the code that no function runs. The compiler's cache still has it.
     pub fn prune(&self, catalog: &Catalog) {
-        self.compiled.lock().retain(|sha256, _| catalog.modules.contains_key(sha256));
+        let running = BTreeSet::from_iter(
+            catalog.functions.values().flat_map(|function| &function.module).map(|module| &module.sha256),
+        );
+        self.compiled.lock().retain(|sha256, _| running.contains(sha256));
     }
 
     async fn compile(&self, sha256: &Bytes, wasm: impl FnOnce() -> Result<Bytes> + Send + 'static) -> Result<Module> {
         let cell = self.compiled.lock().entry(sha256.clone()).or_default().clone();
         let compile = async || {
             let (compiler, turn) = (self.compiler.clone(), self.turn.clone().acquire_owned().await);
+            let (name, catalog) = (hex::encode(sha256), self.directory.catalog());
+            let in_use =
+                move |name: &str| hex::decode(name).is_ok_and(|sha256| catalog.modules.contains_key(&sha256[..]));
             blocking(move || {
                 let _turn = turn;
-                compiler.compile(&wasm()?).map_err(Error::invalid)
+                compiler.program(&name, &wasm()?, &in_use).map_err(|error| match error {
+                    CompileError::Unavailable(_) => Error::unavailable(error),
+                    _ => Error::invalid(error),
+                })
             })
             .await
         };
@@ -72,15 +90,26 @@ impl Modules {
     }
 }
 
-pub fn guest(module: &Module, function: &FunctionRecord, catalog: &Catalog) -> Box<dyn Guest> {
+pub fn deployment(function: &FunctionRecord, catalog: &Catalog) -> Deployment {
     let needs_key = |topic| catalog.topics.get(&topic).is_some_and(|topic| topic.compact);
-    let deployment = Deployment {
+    Deployment {
         settings: function.settings.clone().into_iter().collect(),
-        outputs: function.outputs.iter().map(|output| Output { needs_key: needs_key(output.topic) }).collect(),
+        inputs: function.inputs.iter().map(|input| input.alias.clone()).collect(),
+        tables: function.tables.iter().map(|table| table.alias.clone()).collect(),
+        outputs: function
+            .outputs
+            .iter()
+            .map(|output| Output { name: output.alias.clone(), needs_key: needs_key(output.topic) })
+            .collect(),
         memory_bytes_max: function.memory_bytes_max as usize,
         record_time_max: Duration::from_millis(function.record_ms_max.into()),
-    };
-    module.guest(deployment)
+        output_bytes_max: function.output_bytes_max as usize,
+        log_bytes_max: function.log_bytes_max as usize,
+    }
+}
+
+pub fn hash(wasm: &[u8]) -> Bytes {
+    Bytes::copy_from_slice(digest(&SHA256, wasm).as_ref())
 }
 
 fn read(directory: &Directory, module: &ModuleRef) -> Result<Bytes> {
@@ -91,7 +120,7 @@ fn read(directory: &Directory, module: &ModuleRef) -> Result<Bytes> {
         let chunk = metadata.get(&key).map_err(Error::internal)?;
         wasm.extend_from_slice(&chunk.ok_or_else(|| Error::unavailable("the module has just been replaced"))?);
     }
-    if digest(&SHA256, &wasm).as_ref() != module.sha256 {
+    if hash(&wasm) != module.sha256 {
         return Err(Error::internal("the stored module does not have its hash"));
     }
     Ok(wasm.into())

@@ -6,15 +6,15 @@ use anyhow::bail;
 use cauce_proto::{
     Error, Reason, Result,
     internal::{
-        BatchTags, Cleaning, CompactTags, Compaction, PartitionState, TrimTags, Writer, WriterState, WrittenBatch,
-        writer::Id,
+        BatchTags, Cleaning, CompactTags, Compaction, PartitionState, Pledge, Tide, TrimTags, Writer, WriterState,
+        WrittenBatch, writer::Id,
     },
 };
 use cauce_record::limits::BATCHES_REMEMBERED;
 use cauce_storage::Envelope;
 use prost::Message;
 
-use crate::kind;
+use crate::{kind, pledges::Pledges};
 
 const MINUTE_MS: i64 = 60_000;
 /// How long a quiet producer is remembered.
@@ -30,6 +30,7 @@ pub struct Partition {
     pub bounds: Bounds,
     /// Neither retention nor compaction touches these.
     writers: BTreeMap<Id, WriterState>,
+    pledges: Pledges,
 }
 
 /// Which of a partition's records there are.
@@ -44,6 +45,8 @@ pub struct Bounds {
     /// The indexes of the first and the last entry that has ids, or 0.
     pub ids_first: u64,
     pub ids_last: u64,
+    /// Holds for the records from `end` on.
+    pub tide: Tide,
 }
 
 impl Bounds {
@@ -101,16 +104,27 @@ impl Partition {
         })
     }
 
+    /// The watermark to put in the envelope of a batch that is about to be appended. Clients' batches get one only while a
+    /// function is at work here, since otherwise their own timestamps must move the time on.
+    pub fn stamp(&mut self, tags: &BatchTags, now: i64) -> Option<i64> {
+        tags.pledge.into_iter().for_each(|pledge| self.pledges.take(pledge, now));
+        Some(self.pledges.tide(now)).filter(|tide| !tide.is_idle || tags.pledge.is_some()).map(|tide| tide.watermark)
+    }
+
+    pub fn pledges(&self) -> impl Iterator<Item = Pledge> {
+        self.pledges.iter()
+    }
+
     /// Takes in the next entry.
     pub fn apply(&mut self, index: u64, envelope: &Envelope) -> anyhow::Result<()> {
         let Bounds { start, end, compaction, .. } = &mut self.bounds;
         match envelope.kind {
             kind::NOTHING | kind::MARK | kind::MEMBERSHIP => {}
-            kind::BATCH | kind::IDS if envelope.offset == *end => {
+            kind::BATCH | kind::TAGS if envelope.offset == *end => {
                 *end = envelope.offset_end();
                 self.note_tags(index, envelope)?;
             }
-            kind::BATCH | kind::IDS => {
+            kind::BATCH | kind::TAGS => {
                 bail!("entry {index} begins at offset {}, but the partition ends at {end}", envelope.offset)
             }
             kind::TRIM => *start = TrimTags::decode(&envelope.tags[..])?.start.clamp(*start, *end),
@@ -136,6 +150,11 @@ impl Partition {
             let Bounds { ids_first, ids_last, .. } = &mut self.bounds;
             (*ids_first, *ids_last) = (if *ids_first == 0 { index } else { *ids_first }, index);
         }
+        if let Some(pledge) = tags.pledge {
+            self.pledges.take(pledge, envelope.append_time);
+            let tide = Tide { index: self.bounds.tide.index, ..self.pledges.tide(envelope.append_time) };
+            self.bounds.tide = if tide == self.bounds.tide && tide.index > 0 { tide } else { Tide { index, ..tide } };
+        }
         let Some(id) = writer_of(&tags) else { return Ok(()) };
         if !self.writers.contains_key(id) {
             self.forget_producers(envelope.append_time);
@@ -156,7 +175,7 @@ impl Partition {
             writer: Some(Writer { id: Some(id.clone()) }),
             ..state.clone()
         };
-        let (Bounds { start, end, compaction, cleaning, ids_first, ids_last }, writers) =
+        let (Bounds { start, end, compaction, cleaning, ids_first, ids_last, tide }, writers) =
             (self.bounds, self.writers.iter().map(named).collect());
         PartitionState {
             start,
@@ -166,17 +185,29 @@ impl Partition {
             cleaning: Some(cleaning),
             ids_first,
             ids_last,
+            pledges: self.pledges().collect(),
+            woken_at: self.pledges.woken_at,
+            tide: Some(tide),
         }
     }
 
     pub fn from_state(
-        PartitionState { start, end, writers, compaction, cleaning, ids_first, ids_last }: PartitionState,
+        PartitionState { start, end, writers, compaction, cleaning, ids_first, ids_last, pledges, woken_at, tide }: PartitionState,
     ) -> Self {
         let (compaction, cleaning) = (compaction.unwrap_or_default(), cleaning.unwrap_or_default());
         let writers = writers.into_iter().filter_map(|mut state| Some((state.writer.take()?.id?, state)));
         Self {
-            bounds: Bounds { start: start.min(end), end, compaction, cleaning, ids_first, ids_last },
+            bounds: Bounds {
+                start: start.min(end),
+                end,
+                compaction,
+                cleaning,
+                ids_first,
+                ids_last,
+                tide: tide.unwrap_or_default(),
+            },
             writers: writers.collect(),
+            pledges: Pledges::new(pledges, woken_at),
         }
     }
 

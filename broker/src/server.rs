@@ -4,7 +4,7 @@ use std::{mem, pin::pin, sync::Arc, time::Duration};
 
 use anyhow::{Context, Result, anyhow};
 use cauce_proto::internal::BrokerRecord;
-use cauce_runtime::Runtime;
+use cauce_runtime::{Compiler, Runtime};
 use cauce_storage::OsDisk;
 use futures_util::StreamExt;
 use tokio::{task::JoinSet, time::timeout};
@@ -109,7 +109,7 @@ fn platform(config: &Config) -> Result<Platform> {
         disk: Arc::new(OsDisk),
         clock: Arc::new(SystemClock),
         network: Arc::new(Mesh::new(config.id, tls::peer_client(&config.tls)?, tuning.budget.peers)),
-        compiler: Arc::new(Runtime::new(tuning.budget.guests)),
+        compiler: Arc::new(Compiler::new(Runtime::new(tuning.budget.guests), config.data_dir.join("modules"))),
         open_engine: Box::new(move |dir| Ok(Box::new(Rocks::open(dir, tuning.budget.database)?))),
         tuning,
     })

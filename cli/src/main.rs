@@ -9,11 +9,15 @@ mod memory;
 mod output;
 mod record_json;
 
-use std::io::{self, Write};
+use std::{
+    env,
+    io::{self, Write},
+};
 
 use anyhow::Result;
+use cauce_broker::{Compiler, serve_compilation};
 use clap::{Parser, Subcommand};
-use commands::{bench, broker, cluster, consume, context, dlq, function, group, produce, quota, topic};
+use commands::{bench, broker, cluster, consume, context, dlq, function, group, produce, quota, state, topic};
 use contexts::Target;
 use output::Output;
 
@@ -50,9 +54,12 @@ enum Command {
     Produce(produce::Args),
     /// Print a topic's records
     Consume(consume::Args),
-    /// Deploy and manage WebAssembly functions
+    /// Write, test, deploy and manage WebAssembly functions
     #[command(subcommand)]
     Function(function::Command),
+    /// Look at what a function has stored
+    #[command(subcommand)]
+    State(state::Command),
     /// Follow, rewind and manage consumer groups: functions, groups of clients, and work queues
     #[command(subcommand)]
     Group(group::Command),
@@ -75,6 +82,9 @@ enum Command {
 }
 
 fn main() {
+    if env::args_os().nth(1).is_some_and(|first| first == Compiler::ARGUMENT) {
+        exit(serve_compilation().unwrap_or(1));
+    }
     let cli = Cli::parse();
     let serves = matches!(cli.command, Command::Broker(broker::Args { config: Some(_), .. }));
     let level = if serves { tracing::Level::INFO } else { tracing::Level::WARN };
@@ -112,7 +122,8 @@ async fn run(Cli { context, json, command, .. }: Cli) -> Result<()> {
         Command::Topic(command) => topic::run(command, &target.connect().await?, out).await,
         Command::Produce(args) => produce::run(args, &target, out).await,
         Command::Consume(args) => consume::run(args, &target.connect().await?, out).await,
-        Command::Function(command) => function::run(command, &target.connect().await?, out).await,
+        Command::Function(command) => function::run(command, &target, out).await,
+        Command::State(command) => state::run(command, &target.connect().await?, out).await,
         Command::Group(command) => group::run(command, &target, out).await,
         Command::Dlq(command) => dlq::run(command, &target.connect().await?, out).await,
         Command::Quota(command) => quota::run(command, &target.connect().await?, out).await,

@@ -1,18 +1,11 @@
-//! Managing the cluster, its topics and its functions.
+//! Managing the cluster, its topics and its quotas.
 
 use std::{net::SocketAddr, time::Duration};
 
-use bytes::Bytes;
-
 use crate::{
-    Client, Error, Reason, Result, Retries,
+    Client, Error, Reason, Result,
     client::{Retry, call},
-    groups::milliseconds,
-    limits::MODULE_BYTES_MAX,
-    v1::{
-        cluster_client::ClusterClient, functions_client::FunctionsClient, quotas_client::QuotasClient,
-        topics_client::TopicsClient, *,
-    },
+    v1::{cluster_client::ClusterClient, quotas_client::QuotasClient, topics_client::TopicsClient, *},
 };
 
 /// A topic to create. What is not set gets the cluster's default.
@@ -89,83 +82,6 @@ topic_settings! {
     id_window_ms: i64;
 }
 
-/// A function to create or upgrade. An upgrade keeps what is not set.
-#[derive(Clone, Debug)]
-pub struct Deployment(DeployFunctionRequest);
-
-impl Deployment {
-    pub fn new(name: impl Into<String>) -> Self {
-        Self(DeployFunctionRequest { name: name.into(), ..Default::default() })
-    }
-
-    /// The contents of a `.wasm` file.
-    pub fn module(mut self, wasm: impl Into<Bytes>) -> Self {
-        self.0.module = wasm.into();
-        self
-    }
-
-    pub fn input(mut self, topic: impl Into<String>) -> Self {
-        self.0.inputs.push(topic.into());
-        self
-    }
-
-    pub fn output(mut self, topic: impl Into<String>) -> Self {
-        self.0.outputs.push(topic.into());
-        self
-    }
-
-    /// Where a new function begins. Default: the earliest record.
-    pub fn from(mut self, edge: Edge) -> Self {
-        self.0.from = edge.into();
-        self
-    }
-
-    pub fn set(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
-        self.0.settings.insert(name.into(), value.into());
-        self
-    }
-
-    pub fn unset(mut self, name: impl Into<String>) -> Self {
-        self.0.unset.push(name.into());
-        self
-    }
-
-    /// For each task. Default: 64 MiB.
-    pub fn memory_bytes_max(mut self, bytes: impl Into<Option<u64>>) -> Self {
-        self.0.memory_bytes_max = bytes.into();
-        self
-    }
-
-    /// Processor time for one record. Default: 1 s.
-    pub fn record_time_max(mut self, time: impl Into<Option<Duration>>) -> Self {
-        self.0.record_ms_max = time.into().map(milliseconds);
-        self
-    }
-
-    pub fn retries(mut self, retries: Retries) -> Self {
-        self.0.retries = Some(retries.0);
-        self
-    }
-
-    /// What waits while a record is retried. Default: its partition.
-    pub fn hold(mut self, hold: Hold) -> Self {
-        self.0.hold = hold.into();
-        self
-    }
-
-    /// How many records each task may hold back by key. Default: 10,000.
-    pub fn held_max(mut self, records: impl Into<Option<u32>>) -> Self {
-        self.0.held_max = records.into();
-        self
-    }
-
-    /// How many dead letters in a row on one task pause the function, or 0 for never. Default: 100.
-    pub fn dead_letter_run_max(mut self, letters: impl Into<Option<u32>>) -> Self {
-        self.0.dead_letter_run_max = letters.into();
-        self
-    }
-}
-
 /// The gRPC API's own documentation says what each of these does and returns.
 impl Client {
     pub async fn describe_cluster(&self) -> Result<DescribeClusterResponse> {
@@ -229,38 +145,6 @@ impl Client {
 
     pub async fn delete_topic(&self, name: &str) -> Result<DeleteTopicResponse> {
         call!(self, IfUnchanged, TopicsClient.delete_topic(DeleteTopicRequest { name: name.into() }))
-    }
-
-    pub async fn deploy_function(&self, deployment: Deployment) -> Result<Function> {
-        let size = deployment.0.module.len();
-        if size > MODULE_BYTES_MAX {
-            let message =
-                format!("a module of {size} bytes is over the limit of {MODULE_BYTES_MAX}: build it with --release");
-            return Err(Error::new(Reason::TooLarge, message));
-        }
-        Ok(call!(self, Always, FunctionsClient.deploy_function(deployment.0))?.function.unwrap_or_default())
-    }
-
-    pub async fn list_functions(&self) -> Result<Vec<Function>> {
-        Ok(call!(self, Always, FunctionsClient.list_functions(ListFunctionsRequest {}))?.functions)
-    }
-
-    pub async fn describe_function(&self, name: &str) -> Result<Function> {
-        Ok(call!(self, Always, FunctionsClient.describe_function(DescribeFunctionRequest { name: name.into() }))?
-            .function
-            .unwrap_or_default())
-    }
-
-    pub async fn pause_function(&self, name: &str) -> Result<()> {
-        call!(self, Always, FunctionsClient.pause_function(PauseFunctionRequest { name: name.into() })).map(drop)
-    }
-
-    pub async fn resume_function(&self, name: &str) -> Result<()> {
-        call!(self, Always, FunctionsClient.resume_function(ResumeFunctionRequest { name: name.into() })).map(drop)
-    }
-
-    pub async fn delete_function(&self, name: &str) -> Result<()> {
-        call!(self, IfUnchanged, FunctionsClient.delete_function(DeleteFunctionRequest { name: name.into() })).map(drop)
     }
 
     pub async fn find_hot_keys(&self, request: FindHotKeysRequest) -> Result<FindHotKeysResponse> {

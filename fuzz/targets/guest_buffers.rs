@@ -9,7 +9,7 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
         for item in batch::read(bytes).map_while(Result::ok) {
             match item {
                 batch::Item::Key(key) => key.write(&mut written),
-                batch::Item::Record(record) => record.write(&mut written),
+                batch::Item::Event(event) => event.write(&mut written),
             }
         }
         written
@@ -21,6 +21,8 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
                 effects::Item::Output(output) => output.write(&mut written),
                 effects::Item::State(state) => state.write(&mut written),
                 effects::Item::Failure(failure) => failure.write(&mut written),
+                effects::Item::Timer(timer) => timer.write(&mut written),
+                effects::Item::Stop(stop) => stop.write(&mut written),
             }
         }
         written

@@ -1,159 +1,151 @@
 //! One crossing of the boundary: the buffer going in, and the checks on the one that comes back.
 
-use std::collections::{BTreeMap, HashMap, hash_map::Entry};
+use std::collections::{HashMap, hash_map::Entry};
 
 use bytes::Bytes;
 use cauce_abi::{
     batch,
-    effects::{self, Item, Verdict},
+    effects::{self, Item, NO_EVENT, Verdict},
 };
 use cauce_record::{Header, Record, limits::RECORD_BYTES_MAX};
 
-use crate::{Fault, Output, instance::tidy};
+use crate::{Cause, Deployment, Effects, Fault, Key, Run, StateView, Unreadable, Value, tidy};
 
-/// The state of one key.
-pub const STATE_BYTES_MAX: usize = RECORD_BYTES_MAX;
-/// All that one call returns, and so all that one record may cause.
+/// All that one call returns and writes, and so all that one event may cause.
 pub const EFFECTS_BYTES_MAX: usize = 4 * RECORD_BYTES_MAX;
-/// A call takes no more records once its buffer is this large.
+/// A call takes no more events once its buffer is this large.
 pub(crate) const BATCH_BYTES: usize = RECORD_BYTES_MAX;
-
-/// A record and its offset.
-pub type Input = (u64, Record);
-
-/// Records to run, in order.
-#[derive(Clone, Copy)]
-pub struct Run<'a> {
-    pub partition: u32,
-    /// Not empty.
-    pub inputs: &'a [Input],
-    /// Which attempt this is at the first of them. The others have not been tried.
-    pub attempt: u32,
-}
-
-/// A task's state as the next batch should see it.
-pub trait StateView {
-    type Error;
-
-    fn get(&self, key: Option<&[u8]>) -> Result<Option<Bytes>, Self::Error>;
-}
-
-/// What the first `done` records did. It is all or nothing for each record.
-#[derive(Debug, Default)]
-pub struct Effects {
-    pub done: usize,
-    /// Each with the number of the output that it goes to.
-    pub outputs: Vec<(u32, Record)>,
-    /// Each changed key's last state. Absent state is deleted.
-    pub states: BTreeMap<Option<Bytes>, Option<Bytes>>,
-    /// Why the record after those failed, if it did.
-    pub fault: Option<Fault>,
-    /// At least the size of the outputs, states and their keys.
-    pub(crate) bytes: usize,
-}
-
-impl Effects {
-    pub(crate) fn extend(&mut self, mut later: Self) {
-        self.done += later.done;
-        self.outputs.append(&mut later.outputs);
-        self.states.extend(later.states);
-        self.fault = later.fault;
-        self.bytes += later.bytes;
-    }
-}
+/// What writing an entry or a timer costs beyond its key, name and value.
+pub(crate) const WRITE_OVERHEAD_BYTES: usize = 32;
+const TIMER_NAME_BYTES_MAX: usize = 255;
 
 pub(crate) struct Call<'a> {
+    /// The events that fitted.
+    pub run: Run<'a>,
     pub buffer: Vec<u8>,
-    /// How many of the inputs fitted.
-    pub count: usize,
-    /// By slot.
-    keys: Vec<&'a Option<Bytes>>,
+    /// By slot, each with the size of its value.
+    pub keys: Vec<(&'a Key, Option<usize>)>,
 }
 
 impl<'a> Call<'a> {
     /// `earlier` holds the changes that `view` does not show yet.
-    pub fn new<V: StateView>(run: Run<'a>, earlier: &Effects, view: &V) -> Result<Self, V::Error> {
-        let Run { partition, inputs, attempt } = run;
-        let mut call = Self { buffer: Vec::new(), count: 0, keys: Vec::new() };
-        let mut slots = HashMap::with_capacity(inputs.len());
-        for &(offset, ref record) in inputs {
-            if call.buffer.len() >= BATCH_BYTES {
+    pub fn new(run: Run<'a>, earlier: &Effects, view: &dyn StateView) -> Result<Self, Unreadable> {
+        let (mut buffer, mut keys, mut count) = (Vec::new(), Vec::new(), 0);
+        let mut slots = HashMap::with_capacity(run.events.len());
+        for event in run.events {
+            if buffer.len() >= BATCH_BYTES {
                 break;
             }
-            let slot = match slots.entry(&record.key) {
+            let Record { key, value, headers, .. } = &event.record;
+            let slot = match slots.entry(key) {
                 Entry::Occupied(slot) => *slot.get(),
                 Entry::Vacant(slot) => {
-                    let key = record.key.as_deref();
-                    let state =
-                        earlier.states.get(&record.key).map_or_else(|| view.get(key), |state| Ok(state.clone()))?;
-                    batch::Key { key, state: state.as_deref() }.write(&mut call.buffer);
-                    call.keys.push(&record.key);
-                    *slot.insert(call.keys.len() as u32 - 1)
+                    let stored =
+                        earlier.values.get(key).map_or_else(|| view.value(key), |(value, _)| Ok(value.clone()))?;
+                    let (state, version) = stored.as_ref().map(|value| (&value.bytes[..], value.version)).unzip();
+                    batch::Key { key: key.as_deref(), state, version: version.unwrap_or(0) }.write(&mut buffer);
+                    keys.push((key, state.map(<[u8]>::len)));
+                    *slot.insert(keys.len() as u32 - 1)
                 }
             };
-            let (timestamp, value) = (record.timestamp.unwrap_or_default(), record.value.as_deref());
-            let headers = record.headers.iter().map(|header| (header.name.as_str(), header.value.as_deref()));
-            let attempt = if call.count == 0 { attempt } else { 1 };
-            batch::Record { slot, input: 0, partition, attempt, offset, timestamp, value, headers }
-                .write(&mut call.buffer);
-            call.count += 1;
+            let cause = match event.cause {
+                Cause::Record { input, offset, is_late } => {
+                    let headers = headers.iter().map(|header| (header.name.as_str(), header.value.as_deref()));
+                    batch::Cause::Record { input, is_late, offset, value: value.as_deref(), headers }
+                }
+                Cause::Timer { clock, ref name } => batch::Cause::Timer { clock, name },
+            };
+            let (partition, attempt) = (run.partition, if count == 0 { run.attempt } else { 1 });
+            batch::Event { slot, partition, attempt, timestamp: event.timestamp(), watermark: event.watermark, cause }
+                .write(&mut buffer);
+            count += 1;
         }
-        Ok(call)
+        Ok(Self { run: Run { events: &run.events[..count], ..run }, buffer, keys })
     }
 
-    /// Reads what the guest returned. A destination may delay an output but never refuse it, so all is checked here.
-    pub fn effects(&self, returned: Bytes, outputs: &[Output]) -> Result<Effects, Fault> {
-        if returned.len() > EFFECTS_BYTES_MAX {
-            return Err(Fault::EffectsTooLarge);
-        }
-        let bad = |what: &dyn ToString| Fault::BadEffect(what.to_string());
-        let share = |bytes: Option<&[u8]>| bytes.map(|bytes| returned.slice_ref(bytes));
-        let mut effects = Effects { done: self.count, bytes: returned.len() + self.buffer.len(), ..Effects::default() };
-        let mut causes_end = 0;
+    pub fn count(&self) -> usize {
+        self.run.events.len()
+    }
+
+    /// Adds what the guest returned to what it has `written`. A destination may delay an output but never refuse it, so all
+    /// is checked here. If an event has failed, the effects have only its number as `done`, and its fault.
+    pub fn effects(&self, returned: Bytes, written: Effects, deployment: &Deployment) -> Result<Effects, Fault> {
+        let mut effects = Effects { done: self.count(), bytes: written.bytes + returned.len(), ..written };
+        // By event, and then for the timers that the guest fired.
+        let mut emitted = vec![None::<usize>; self.count() + 1];
         for item in effects::read(&returned) {
-            match item.map_err(|error| bad(&error))? {
-                _ if effects.fault.is_some() => return Err(bad(&"an item follows the failure")),
-                Item::Output(output) if output.output as usize >= outputs.len() => {
-                    return Err(Fault::NoOutput);
-                }
-                Item::Output(output) if output.key.is_none() && outputs[output.output as usize].needs_key => {
-                    return Err(bad(&"a record without a key, for a compacted topic"));
-                }
+            if effects.bytes > EFFECTS_BYTES_MAX {
+                break;
+            }
+            match item.map_err(bad)? {
                 Item::Output(output) => {
-                    let header =
-                        |(name, value): cauce_abi::Header| Header { name: name.to_owned(), value: share(value) };
-                    let (key, value, headers) =
-                        (share(output.key), share(output.value), output.headers.map(header).collect());
-                    let record = Record { key, value, headers, timestamp: Some(output.timestamp) };
-                    record.validate().map_err(|error| bad(&error))?;
-                    causes_end = causes_end.max(output.record as usize + 1);
+                    let record = check_output(&output, &returned, deployment)?;
+                    let cause = if output.event == NO_EVENT { self.count() } else { self.event(output.event)? };
+                    let bytes = emitted[cause].get_or_insert(0);
+                    *bytes += record.size();
+                    if *bytes > deployment.output_bytes_max {
+                        return Err(Fault::Output(deployment.output_bytes_max));
+                    }
                     effects.outputs.push((output.output, record));
                 }
-                Item::State(state) => {
-                    let &key =
-                        self.keys.get(state.slot as usize).ok_or_else(|| bad(&"state for a key it was not given"))?;
-                    if let Some(size) = state.state.map(<[u8]>::len).filter(|&size| size > STATE_BYTES_MAX) {
-                        return Err(bad(&format!(
-                            "a key's state of {size} bytes is over the limit of {STATE_BYTES_MAX}"
-                        )));
-                    }
-                    effects.states.insert(key.clone(), share(state.state));
+                Item::State(effects::State { slot, state }) => {
+                    check_size("a key's state", state.map_or(0, <[u8]>::len), RECORD_BYTES_MAX)?;
+                    let (key, before) = self.key(slot)?;
+                    let value =
+                        state.map(|state| Value { version: effects.state_version, bytes: returned.slice_ref(state) });
+                    effects.values.insert(key.clone(), (value, before));
                 }
-                Item::Failure(failure) if failure.record as usize >= self.count => {
-                    return Err(bad(&"a failure of a record it was not given"));
+                Item::Timer(effects::Timer { slot, name, alarm }) => {
+                    check_size("a timer's name", name.len(), TIMER_NAME_BYTES_MAX)?;
+                    let (key, _) = self.key(slot)?;
+                    // It is stored by name and by time, and the one that it replaces is deleted.
+                    effects.bytes += 3 * (key.as_ref().map_or(0, Bytes::len) + name.len() + WRITE_OVERHEAD_BYTES);
+                    effects.timers.insert((key.clone(), name.to_owned()), alarm);
                 }
-                Item::Failure(failure) => {
-                    effects.done = failure.record as usize;
-                    effects.fault = Some(match failure.verdict {
-                        Verdict::Retry => Fault::Failed(tidy(failure.message)),
-                        Verdict::Reject => Fault::Rejected(tidy(failure.message)),
-                    });
+                Item::Stop(effects::Stop { event: 0 }) => return Err(bad("a stop before its first event")),
+                Item::Stop(stop) => effects.done = self.event(stop.event)?,
+                Item::Failure(effects::Failure { event, verdict, message }) => {
+                    let fault =
+                        Some(if verdict == Verdict::Retry { Fault::Failed } else { Fault::Rejected }(tidy(message)));
+                    return Ok(Effects { done: self.event(event)?, fault, ..Effects::default() });
                 }
             }
         }
-        if causes_end > effects.done || (effects.done == 0 && !effects.states.is_empty()) {
-            return Err(bad(&"an effect of a record that it did not finish"));
+        if effects.bytes > EFFECTS_BYTES_MAX {
+            return Err(Fault::EffectsTooLarge);
+        } else if emitted[effects.done..self.count()].iter().any(Option::is_some) {
+            return Err(bad("an output of an event that it did not handle"));
         }
-        Ok(effects)
+        Ok(Effects { bytes: effects.bytes + self.buffer.len(), ..effects })
     }
+
+    fn key(&self, slot: u32) -> Result<(&Key, Option<usize>), Fault> {
+        self.keys.get(slot as usize).copied().ok_or_else(|| bad("a key that it was not given"))
+    }
+
+    fn event(&self, number: u32) -> Result<usize, Fault> {
+        Some(number as usize)
+            .filter(|&number| number < self.count())
+            .ok_or_else(|| bad("an event that it was not given"))
+    }
+}
+
+fn check_output(output: &effects::Output, returned: &Bytes, deployment: &Deployment) -> Result<Record, Fault> {
+    if deployment.outputs.get(output.output as usize).ok_or(Fault::NoOutput)?.needs_key && output.key.is_none() {
+        return Err(bad("a record without a key, for a compacted topic"));
+    }
+    let share = |bytes: Option<&[u8]>| bytes.map(|bytes| returned.slice_ref(bytes));
+    let headers = output.headers.map(|(name, value)| Header { name: name.to_owned(), value: share(value) }).collect();
+    let record =
+        Record { key: share(output.key), value: share(output.value), headers, timestamp: Some(output.timestamp) };
+    record.validate().map_err(bad)?;
+    Ok(record)
+}
+
+pub(crate) fn check_size(what: &str, size: usize, limit: usize) -> Result<(), Fault> {
+    if size > limit { Err(bad(format_args!("{what} of {size} bytes is over the limit of {limit}"))) } else { Ok(()) }
+}
+
+fn bad(what: impl ToString) -> Fault {
+    Fault::BadEffect(what.to_string())
 }

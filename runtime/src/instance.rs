@@ -1,92 +1,43 @@
 //! One live guest.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use rustix::time::{ClockId, clock_gettime};
-use wasmtime::{
-    Engine, Store, Trap, UpdateDeadline,
-    component::{HasSelf, Linker},
+use wasmtime::{Store, Trap, UpdateDeadline};
+
+pub use self::exports::cauce::function::handler::Manifest;
+use crate::{
+    Cause, Deployment, EFFECTS_BYTES_MAX, Effects, Fault, Logs, Module, StateView,
+    call::Call,
+    host::{Access, Guest},
+    limiter::Limiter,
+    tidy,
+    wasi::Wasi,
 };
 
-use crate::{Deployment, EFFECTS_BYTES_MAX, Module, limiter::Limiter};
+wasmtime::component::bindgen!({ path: "../guest-sdk/wit", imports: { default: trappable } });
 
-wasmtime::component::bindgen!({ path: "../guest-sdk/wit" });
-
-/// How much of a guest's own message is kept.
-const MESSAGE_BYTES_MAX: usize = 2000;
-
-/// Why a guest did not handle a record. It reads on from "the function".
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum Fault {
-    #[error("rejected it: {0}")]
-    Rejected(String),
-    #[error("returned an error: {0}")]
-    Failed(String),
-    #[error("refused its settings: {0}")]
-    Settings(String),
-    #[error("crashed: {0}")]
-    Trap(String),
-    #[error("used more than its {0:?} of processor time")]
-    Time(Duration),
-    #[error("used more than its {0} bytes of memory")]
-    Memory(usize),
-    #[error("returned more than {EFFECTS_BYTES_MAX} bytes of outputs and state")]
-    EffectsTooLarge,
-    #[error("returned something that cannot be stored: {0}")]
-    BadEffect(String),
-    #[error("returned a buffer that is malformed, or far too large: {0}")]
-    BadBuffer(String),
-    #[error("emitted a record, and was deployed without an output for it")]
-    NoOutput,
-    /// No fault of the guest's, or of the record's.
-    #[error("found the broker's memory for functions all in use")]
-    Crowded,
-}
-
-impl Fault {
-    /// Whether another attempt at the record would be of no use.
-    pub fn is_final(&self) -> bool {
-        matches!(self, Self::Rejected(_) | Self::BadEffect(_) | Self::NoOutput)
-    }
-}
-
-/// Shortens a guest's or a client's text, and keeps it from forging lines in a log or steering a terminal.
-pub fn tidy(message: &str) -> String {
-    message[..message.floor_char_boundary(MESSAGE_BYTES_MAX)].replace(char::is_control, " ")
-}
-
-/// The host's side of an instance.
-pub(crate) struct Guest {
-    limiter: Limiter,
-    /// The thread's processor time at which the current call is over its limit.
-    deadline: Duration,
-    explanation: Option<String>,
-}
-
-impl cauce::function::host::Host for Guest {
-    fn explain_trap(&mut self, message: String) {
-        self.explanation = Some(tidy(&message));
-    }
-}
-
-pub(crate) fn link(engine: &Engine) -> Linker<Guest> {
-    let mut linker = Linker::new(engine);
-    Function::add_to_linker::<_, HasSelf<_>>(&mut linker, |guest| guest).expect("the linker is empty");
-    linker
-}
+/// An interpreter takes longer to start than to handle a record.
+const START_TIME_MIN: Duration = Duration::from_secs(1);
 
 /// After any fault it must be dropped.
 pub(crate) struct Instance {
     store: Store<Guest>,
     function: Function,
-    time_max: Duration,
+    pub manifest: Manifest,
 }
 
 impl Instance {
     pub fn start(module: &Module, deployment: &Deployment) -> Result<Self, Fault> {
-        let limiter = Limiter::new(module.pool.clone(), deployment.memory_bytes_max);
-        let mut store = Store::new(module.pre.engine(), Guest { limiter, deadline: Duration::ZERO, explanation: None });
-        let time_max = deployment.record_time_max;
+        let guest = Guest {
+            limiter: Limiter::new(module.pool.clone(), deployment.memory_bytes_max),
+            deadline: Duration::ZERO,
+            explanation: None,
+            logs: Logs::new(deployment.log_bytes_max),
+            wasi: Wasi::default(),
+            access: None,
+        };
+        let (mut store, time_max) = (Store::new(module.pre.engine(), guest), deployment.record_time_max);
         store.limiter(|guest| &mut guest.limiter);
         // Bounds what a guest can make the host copy. Twice the limit, so that most excesses get the exact message.
         store.set_hostcall_fuel(2 * EFFECTS_BYTES_MAX);
@@ -95,14 +46,42 @@ impl Instance {
             false => Err(Fault::Time(time_max).into()),
         });
 
+        let time_max = time_max.max(START_TIME_MIN);
         let function = timed(&mut store, time_max, |store| module.pre.instantiate(store))?;
-        let configure = |store: &mut _| function.cauce_function_handler().call_configure(store, &deployment.settings);
-        timed(&mut store, time_max, configure)?.map_err(|message| Fault::Settings(tidy(&message)))?;
-        Ok(Self { store, function, time_max })
+        let names = exports::cauce::function::handler::Deployment {
+            settings: deployment.settings.clone(),
+            inputs: deployment.inputs.clone(),
+            outputs: deployment.outputs.iter().map(|output| output.name.clone()).collect(),
+            tables: deployment.tables.clone(),
+        };
+        let configure = |store: &mut _| function.cauce_function_handler().call_configure(store, &names);
+        let manifest = timed(&mut store, time_max, configure)?.map_err(|message| Fault::Settings(tidy(&message)))?;
+        Ok(Self { store, function, manifest })
     }
 
-    pub fn process(&mut self, batch: &[u8]) -> Result<Vec<u8>, Fault> {
-        timed(&mut self.store, self.time_max, |store| self.function.cauce_function_handler().call_process(store, batch))
+    /// `earlier` holds the changes that `view` does not show yet.
+    pub fn process(
+        &mut self,
+        call: &Call,
+        earlier: &Effects,
+        view: &Arc<dyn StateView>,
+        deployment: &Deployment,
+    ) -> Result<Effects, Fault> {
+        let (guest, first) = (self.store.data_mut(), &call.run.events[0]);
+        let offset = if let Cause::Record { offset, .. } = first.cause { offset } else { 0 };
+        guest.wasi.enter(first.record.key.clone(), first.timestamp(), offset);
+        let (keys, entries) = (call.keys.iter().map(|&(key, _)| key.clone()).collect(), earlier.entries.clone());
+        guest.access = Some(Access { view: view.clone(), tables: deployment.tables.len(), keys, entries, bytes: 0 });
+
+        let process = |store: &mut _| self.function.cauce_function_handler().call_process(store, &call.buffer);
+        let returned = timed(&mut self.store, deployment.record_time_max, process);
+        let Access { entries, bytes, .. } = self.store.data_mut().access.take().expect("it was given above");
+        let written = Effects { entries, bytes, state_version: self.manifest.state_version, ..Effects::default() };
+        call.effects(returned?.into(), written, deployment)
+    }
+
+    pub fn take_logs(&mut self) -> Logs {
+        self.store.data_mut().logs.take()
     }
 }
 

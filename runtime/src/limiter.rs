@@ -64,7 +64,7 @@ impl ResourceLimiter for Limiter {
     }
 
     fn instances(&self) -> usize {
-        100
+        200
     }
 
     fn tables(&self) -> usize {

@@ -1,81 +1,38 @@
-//! Deploying, pausing and deleting functions.
+//! Deploying, rolling back, pausing and deleting functions.
 
-use std::collections::BTreeSet;
-
-use bytes::Bytes;
 use cauce_proto::{
     Error, Reason, Result,
-    internal::{CommandResult, FunctionRecord, Halt, ModuleRef, Output, Placement},
-    v1::{DeployFunctionRequest, Hold},
+    internal::{CommandResult, FunctionRecord, Halt, Input, Placement, command::Kind},
+    v1::{DeployFunctionRequest, RollBackFunctionRequest},
 };
-use cauce_record::limits::MODULE_BYTES_MAX;
-use cauce_runtime::Fault;
+use cauce_runtime::Manifest;
 
-use super::{Edit, bounded, check_name, groups, moves, topics};
+use super::{
+    Edit, bindings, check_name, deployment, groups, moves, topics,
+    uploads::{self, Upload},
+};
 use crate::{
-    broker::{Broker, blocking},
+    broker::{Broker, blocking_behind},
     catalog::{self, Catalog},
-    guest::Guest,
-    modules::{self, Module},
-    placement,
-    retry::Retries,
+    modules, placement,
+    task::VERSIONS_KEPT,
 };
 
-const CHUNK_BYTES: usize = 1 << 20;
-const SETTINGS_BYTES_MAX: usize = 64 << 10;
-const MEMORY_BYTES_DEFAULT: u64 = 64 << 20;
-const MEMORY_BYTES_MIN: u64 = 2 << 20;
-const RECORD_MS_DEFAULT: u32 = 1000;
-const RECORD_MS_MAX: u32 = 60_000;
-const HELD_DEFAULT: u32 = 10_000;
-const HELD_MAX: u32 = 100_000;
-const DEAD_LETTER_RUN_DEFAULT: u32 = 100;
 const PAUSED_BY_REQUEST: &str = "it was paused by request";
 
-/// A module that has compiled.
-pub(super) struct Upload {
-    wasm: Bytes,
-    module: Module,
-    reference: ModuleRef,
-}
-
-impl Upload {
-    pub async fn compile(broker: &Broker, request: &DeployFunctionRequest) -> Result<Option<Self>> {
-        check_name("function", &request.name)?;
-        let wasm = request.module.clone();
-        if wasm.len() > MODULE_BYTES_MAX {
-            let message = format!(
-                "a module of {} bytes is over the limit of {MODULE_BYTES_MAX}: build it with --release",
-                wasm.len()
-            );
-            return Err(Error::new(Reason::TooLarge, message));
+/// Compiles the module that a command will need.
+pub(super) async fn prepare(broker: &Broker, command: &Kind) -> Result<Option<Upload>> {
+    let wasm = match command {
+        Kind::DeployFunction(request) => check_name("function", &request.name).map(|()| request.module.clone())?,
+        Kind::RollBackFunction(request) => {
+            broker
+                .modules
+                .read(earlier(&*broker.catalog_confirmed().await?, request)?.module.clone().unwrap_or_default())
+                .await?
         }
-        if wasm.is_empty() {
-            return Ok(None);
-        }
-        let (module, sha256) = broker.modules.admit(wasm.clone()).await?;
-        Ok(Some(Self {
-            module,
-            reference: ModuleRef { sha256, chunks: wasm.len().div_ceil(CHUNK_BYTES) as u32 },
-            wasm,
-        }))
-    }
-
-    /// Its record goes first, so that the chunks of an interrupted upload are found and deleted by a later command.
-    async fn store(&self, edit: &mut Edit<'_>) -> Result<()> {
-        if edit.catalog.functions.values().any(|function| function.module.as_ref() == Some(&self.reference)) {
-            return Ok(());
-        }
-        let chunks = self.wasm.chunks(CHUNK_BYTES).map(|chunk| Some(self.wasm.slice_ref(chunk)));
-        for change in [catalog::put_module(&self.reference)]
-            .into_iter()
-            .chain(catalog::module_chunk_keys(&self.reference).zip(chunks))
-        {
-            // Whatever became of that entry, the function is not deployed yet.
-            edit.session.commit([change].into()).await.map_err(Error::unavailable)?;
-        }
-        Ok(())
-    }
+        _ => return Ok(None),
+    };
+    if wasm.is_empty() { Ok(None) } else { Upload::compile(broker, wasm).await.map(Some) }
 }
 
 pub(super) async fn deploy(
@@ -84,58 +41,36 @@ pub(super) async fn deploy(
     request: DeployFunctionRequest,
     upload: Option<Upload>,
 ) -> Result<CommandResult> {
-    let catalog = edit.catalog.clone();
-    if request.inputs.len() > 1 || request.outputs.len() > 1 {
-        return Err(Error::invalid("a function has one input and at most one output"));
-    }
+    let (catalog, pool) = (edit.catalog.clone(), broker.platform.tuning.budget.guests);
     let mut function = match catalog.function(&request.name) {
-        Ok(deployed) => upgrade(&catalog, deployed, &request)?,
+        Ok(deployed) => FunctionRecord { restores: 0, ..FunctionRecord::clone(deployed) },
         Err(error) if error.reason() == Reason::NotFound => create(broker, edit, &request).await?,
         Err(taken) => return Err(taken),
     };
-    function.version += 1;
-    if let [name] = &request.outputs[..] {
-        function.outputs = vec![Output { topic: topics::check_writable(catalog.topic(name)?)?.id, name: name.clone() }];
-    }
-    check_topics(&catalog, &function)?;
-    check_cycles(&catalog, &function)?;
-    // Its topics all exist, so only a pause that someone asked for still holds.
-    function.paused.take_if(|why| why != PAUSED_BY_REQUEST);
+    bindings::change(&catalog, &mut function, &request)?;
+    deployment::configure(&mut function, &request, pool)?;
+    release(broker, edit, function, upload).await
+}
 
-    function.settings.retain(|name, _| !request.unset.contains(name));
-    function.settings.extend(request.settings);
-    if function.settings.iter().map(|(name, text)| name.len() + text.len() + 1).sum::<usize>() > SETTINGS_BYTES_MAX {
-        return Err(Error::new(
-            Reason::TooLarge,
-            format_args!("the settings are over the limit of {SETTINGS_BYTES_MAX} bytes: shorten them"),
-        ));
-    }
-    // A runaway guest must meet its own limit, which fails its record, before the pool's, which only makes it wait.
-    let memory_max = broker.platform.tuning.budget.guests as u64 / 2;
-    function.memory_bytes_max =
-        bounded("the memory limit", request.memory_bytes_max, function.memory_bytes_max, MEMORY_BYTES_MIN, memory_max)?;
-    function.record_ms_max =
-        bounded("the time limit in ms", request.record_ms_max, function.record_ms_max, 1, RECORD_MS_MAX)?;
-    function.retries = Some(Retries::of(function.retries).change(request.retries)?.into());
-    function.hold = match Hold::try_from(request.hold).map_err(Error::invalid)? {
-        Hold::Unspecified => function.hold,
-        hold => hold.into(),
-    };
-    function.held_max = bounded("the number of records held back", request.held_max, function.held_max, 1, HELD_MAX)?;
-    function.dead_letter_run_max = request.dead_letter_run_max.unwrap_or(function.dead_letter_run_max);
-
-    let module = match (&upload, &function.module) {
-        (Some(upload), _) => upload.module.clone(),
-        (None, Some(_)) => broker.modules.load(&function).await?,
-        (None, None) => return Err(Error::invalid("the module is empty: a new function needs a .wasm file")),
-    };
-    check_start(modules::guest(&module, &function, &catalog)).await?;
-    if let Some(upload) = upload {
-        upload.store(edit).await?;
-        function.module = Some(upload.reference);
-    }
-    delete_unused_modules(edit, function.id, function.module.as_ref());
-    Ok(changed(revise(edit, function)))
+pub(super) async fn roll_back(
+    broker: &Broker,
+    edit: &mut Edit<'_>,
+    request: RollBackFunctionRequest,
+    upload: Option<Upload>,
+) -> Result<CommandResult> {
+    let (wanted, present) =
+        (earlier(&edit.catalog, &request)?.clone(), FunctionRecord::clone(edit.catalog.function(&request.name)?));
+    let FunctionRecord { version, revision, paused, tasks, history, inputs, .. } = present;
+    let inputs = inputs
+        .into_iter()
+        .zip(&wanted.inputs)
+        .map(|(input, then)| Input { alias: then.alias.clone(), ..input })
+        .collect();
+    // Another deployment may have come between.
+    let upload = upload.filter(|upload| Some(&upload.reference) == wanted.module.as_ref());
+    let function =
+        FunctionRecord { restores: wanted.version, version, revision, paused, tasks, history, inputs, ..wanted };
+    release(broker, edit, function, upload).await
 }
 
 pub(super) fn pause(edit: &mut Edit, name: &str) -> Result<CommandResult> {
@@ -152,14 +87,14 @@ pub(super) fn halt(edit: &mut Edit, Halt { function, revision, why }: Halt) -> C
 
 pub(super) fn resume(edit: &mut Edit, name: &str) -> Result<CommandResult> {
     let function = FunctionRecord::clone(edit.catalog.function(name)?);
-    check_topics(&edit.catalog, &function)?;
+    bindings::check_exist(&edit.catalog, &function)?;
     Ok(changed(revise(edit, FunctionRecord { paused: None, ..function })))
 }
 
 pub(super) fn delete(edit: &mut Edit, name: &str) -> Result<CommandResult> {
     let &FunctionRecord { id, dead_letter_topic, .. } = &**edit.catalog.function(name)?;
     edit.changes.extend([catalog::delete_function(id)]);
-    delete_unused_modules(edit, id, None);
+    uploads::delete_unused(edit, id, None);
     Ok(topics::remove(edit, dead_letter_topic))
 }
 
@@ -168,12 +103,6 @@ pub(super) fn revise(edit: &mut Edit, mut function: FunctionRecord) -> FunctionR
     function.revision += 1;
     edit.changes.extend([catalog::put_function(&function)]);
     function
-}
-
-/// The id and name of each topic that it reads or writes.
-pub(super) fn topics_of(function: &FunctionRecord) -> impl Iterator<Item = (u64, &str)> {
-    let inputs = function.inputs.iter().map(|input| (input.topic, input.name.as_str()));
-    inputs.chain(function.outputs.iter().map(|output| (output.topic, output.name.as_str())))
 }
 
 /// On the same brokers in the same order, so that a task is led where its input is.
@@ -187,86 +116,106 @@ pub(super) fn changed(function: FunctionRecord) -> CommandResult {
 }
 
 async fn create(broker: &Broker, edit: &mut Edit<'_>, request: &DeployFunctionRequest) -> Result<FunctionRecord> {
-    let name = request
-        .inputs
-        .first()
-        .ok_or_else(|| Error::invalid("a new function needs a topic to read: give it an input"))?;
-    let topic = edit.catalog.topic(name)?.clone();
-    edit.check_room(topic.partitions.len() + 1)?;
+    let (catalog, mut inputs) = (edit.catalog.clone(), Vec::new());
+    for input in bindings::inputs(&catalog, request)? {
+        inputs.push(Input {
+            alias: input.alias,
+            ..groups::input(broker, &catalog.topics[&input.topic], request.from()).await?
+        });
+    }
+    let first = &catalog.topics[&inputs[0].topic];
+    edit.check_room(first.partitions.len() + 1)?;
     Ok(FunctionRecord {
         id: edit.new_id(),
         name: request.name.clone(),
-        inputs: vec![groups::input(broker, &topic, request.from()).await?],
-        memory_bytes_max: MEMORY_BYTES_DEFAULT.min(broker.platform.tuning.budget.guests as u64 / 2),
-        record_ms_max: RECORD_MS_DEFAULT,
-        tasks: tasks_for(edit, &topic.partitions),
-        dead_letter_topic: topics::create_for_dead_letters(edit, &request.name, &topic),
-        hold: Hold::Partition.into(),
-        held_max: HELD_DEFAULT,
-        dead_letter_run_max: DEAD_LETTER_RUN_DEFAULT,
-        ..FunctionRecord::default()
+        tasks: tasks_for(edit, &first.partitions),
+        dead_letter_topic: topics::create_for_dead_letters(edit, &request.name, first),
+        inputs,
+        ..deployment::defaults(broker.platform.tuning.budget.guests)
     })
 }
 
-fn upgrade(catalog: &Catalog, deployed: &FunctionRecord, request: &DeployFunctionRequest) -> Result<FunctionRecord> {
-    let (name, input) = (&deployed.name, &deployed.inputs[0]);
-    match request.inputs.first().map(|name| catalog.topic(name)).transpose()? {
-        Some(topic) if topic.id != input.topic => Err(Error::invalid(format_args!(
-            "the offsets and state of {name} belong to the topic {} that it was deployed on: \
-             delete the function first, or deploy under another name",
-            input.name
-        ))),
-        _ => Ok(deployed.clone()),
-    }
-}
-
-fn check_topics(catalog: &Catalog, function: &FunctionRecord) -> Result<()> {
-    let Some((id, name)) = topics_of(function).find(|(id, _)| !catalog.topics.contains_key(id)) else { return Ok(()) };
-    let remedy =
-        if id == function.inputs[0].topic { "delete the function too" } else { "deploy it again, naming an output" };
-    Err(Error::new(
-        Reason::NotFound,
-        format_args!("the topic {name} of function {} was deleted: {remedy}", function.name),
-    ))
-}
-
-fn check_cycles(catalog: &Catalog, function: &FunctionRecord) -> Result<()> {
-    let mut reached = BTreeSet::new();
-    let written = |function: &FunctionRecord| {
-        Vec::from_iter(function.outputs.iter().map(|output| output.topic).chain([function.dead_letter_topic]))
+/// Checks a function as it is to be, and makes that its next version.
+async fn release(
+    broker: &Broker,
+    edit: &mut Edit<'_>,
+    mut function: FunctionRecord,
+    upload: Option<Upload>,
+) -> Result<CommandResult> {
+    let catalog = edit.catalog.clone();
+    bindings::check(&catalog, &function)?;
+    let module = match (&upload, &function.module) {
+        (Some(upload), _) => upload.module.clone(),
+        (None, Some(_)) => broker.modules.load(&function).await?,
+        (None, None) => return Err(Error::invalid("the module is empty: a new function needs a .wasm file")),
     };
-    let mut frontier = written(function);
-    while let Some(topic) = frontier.pop() {
-        if let Some(input) = function.inputs.iter().find(|input| input.topic == topic) {
-            return Err(Error::invalid(format_args!(
-                "what {} writes would come back to its input {}, for ever: choose another output",
-                function.name, input.name
-            )));
-        }
-        let readers = catalog.functions.values().filter(|other| other.inputs.iter().any(|input| input.topic == topic));
-        frontier.extend(readers.flat_map(|reader| written(reader)).filter(|&next| reached.insert(next)));
+    let guest = module.guest(modules::deployment(&function, &catalog));
+    let manifest = blocking_behind(move || deployment::check_start(&*guest)).await?;
+    if let Some(deployed) = catalog.functions.get(&function.id) {
+        check_state(broker, deployed, manifest).await?;
+        function.history.push(archived(deployed));
+        function.history.drain(..function.history.len().saturating_sub(VERSIONS_KEPT));
     }
-    Ok(())
+    if let Some(upload) = upload {
+        upload.store(edit).await?;
+        function.module = Some(upload.reference);
+    }
+    (function.version, function.state_version, function.deployed_at) =
+        (function.version + 1, manifest.state_version, broker.platform.clock.now());
+    // Its topics all exist, so only a pause that someone asked for still holds.
+    function.paused.take_if(|why| why != PAUSED_BY_REQUEST);
+    uploads::delete_unused(edit, function.id, Some(&function));
+    Ok(changed(revise(edit, function)))
 }
 
-async fn check_start(guest: Box<dyn Guest>) -> Result<()> {
-    blocking(move || {
-        guest.check().map_err(|fault| match fault {
-            Fault::Crowded => Error::unavailable(format_args!("the function {fault}")),
-            Fault::Settings(_) => {
-                Error::invalid(format_args!("the function {fault}. Correct them with --set or --unset"))
-            }
-            _ => Error::invalid(format_args!("while starting, the function {fault}")),
-        })
+/// State that is stored after this check and does not fit is an error for its key, and so is not lost either.
+async fn check_state(broker: &Broker, deployed: &FunctionRecord, manifest: Manifest) -> Result<()> {
+    let readable = manifest.state_version_min..=manifest.state_version;
+    let is_complete = deployed.history.first().unwrap_or(deployed).version == 1;
+    if is_complete && deployed.history.iter().chain([deployed]).all(|version| readable.contains(&version.state_version))
+    {
+        return Ok(());
+    }
+    let tasks = broker.inspect(&deployed.tasks).await?;
+    let mut stored =
+        tasks.iter().flat_map(|task| &task.progress).flat_map(|progress| &progress.state_versions).peekable();
+    let upcoming = stored.peek().filter(|_| deployed.paused.is_none()).map(|_| &deployed.state_version);
+    let Some(version) = stored.chain(upcoming).find(|version| !readable.contains(version)) else { return Ok(()) };
+    let (name, (oldest, newest)) = (&deployed.name, readable.into_inner());
+    let reads = if oldest == newest { format!("version {newest}") } else { format!("versions {oldest} to {newest}") };
+    Err(Error::invalid(format_args!(
+        "function {name} has state of version {version}, and this module reads only {reads}: have it migrate that version, \
+         or pause the function and run `cauce group reset {name} --clear-state`"
+    )))
+}
+
+fn archived(function: &FunctionRecord) -> FunctionRecord {
+    let bare = |input: &Input| Input {
+        topic: input.topic,
+        name: input.name.clone(),
+        alias: input.alias.clone(),
+        ..Input::default()
+    };
+    FunctionRecord {
+        inputs: function.inputs.iter().map(bare).collect(),
+        tasks: Vec::new(),
+        history: Vec::new(),
+        paused: None,
+        ..function.clone()
+    }
+}
+
+fn earlier<'c>(
+    catalog: &'c Catalog,
+    RollBackFunctionRequest { name, version }: &RollBackFunctionRequest,
+) -> Result<&'c FunctionRecord> {
+    let function = catalog.function(name)?;
+    let wanted = version.unwrap_or(function.version - 1);
+    function.history.iter().find(|earlier| earlier.version == wanted).ok_or_else(|| {
+        let which = version.map_or(String::new(), |version| format!(" {version}"));
+        Error::new(
+            Reason::NotFound,
+            format_args!("function {name} has no earlier version{which}: see `cauce function history {name}`"),
+        )
     })
-    .await
-}
-
-/// Deletes the modules that nothing will use once function `id` uses `kept`.
-fn delete_unused_modules(edit: &mut Edit, id: u64, kept: Option<&ModuleRef>) {
-    let others = edit.catalog.functions.values().filter(|function| function.id != id);
-    let used: BTreeSet<_> =
-        others.filter_map(|function| function.module.as_ref()).chain(kept).map(|module| &module.sha256).collect();
-    let unused = edit.catalog.modules.values().filter(|module| !used.contains(&module.sha256));
-    edit.changes.extend(unused.flat_map(catalog::delete_module));
 }

@@ -1,12 +1,15 @@
 //! Changes the metadata. It runs on whichever broker leads the metadata group, and keeps nothing between commands.
 
 mod balance;
+pub mod bindings;
 mod brokers;
+pub mod deployment;
 mod functions;
 mod groups;
 mod moves;
 mod quotas;
 mod topics;
+mod uploads;
 
 use std::{collections::BTreeMap, sync::Arc};
 
@@ -38,10 +41,7 @@ pub async fn execute(broker: &Broker, command: Command) -> Result<CommandResult>
     }
     let kind = command.kind.ok_or_else(|| Error::invalid("the command is unknown to the controller's release"))?;
     // Compiling is slow, so it comes before the turn.
-    let upload = match &kind {
-        Kind::DeployFunction(request) => functions::Upload::compile(broker, request).await?,
-        _ => None,
-    };
+    let upload = functions::prepare(broker, &kind).await?;
 
     let mut edit = Edit::open(broker).await?;
     let result = match kind {
@@ -49,6 +49,7 @@ pub async fn execute(broker: &Broker, command: Command) -> Result<CommandResult>
         Kind::AlterTopic(request) => topics::alter(broker, &mut edit, request).await,
         Kind::DeleteTopic(request) => topics::delete(&mut edit, &request.name),
         Kind::DeployFunction(request) => functions::deploy(broker, &mut edit, request, upload).await,
+        Kind::RollBackFunction(request) => functions::roll_back(broker, &mut edit, request, upload).await,
         Kind::PauseFunction(request) => functions::pause(&mut edit, &request.name),
         Kind::ResumeFunction(request) => functions::resume(&mut edit, &request.name),
         Kind::DeleteFunction(request) => functions::delete(&mut edit, &request.name),

@@ -9,7 +9,7 @@ use cauce_proto::{
 };
 use cauce_replication::BrokerId;
 
-use super::{Edit, NAME_BYTES_MAX, balance, bounded, check_name, functions, groups, moves};
+use super::{Edit, NAME_BYTES_MAX, balance, bindings, bounded, check_name, functions, groups, moves};
 use crate::{broker::Broker, catalog, placement};
 
 const HOUR_MS: i64 = 60 * 60 * 1000;
@@ -77,6 +77,14 @@ pub(super) async fn alter(broker: &Broker, edit: &mut Edit<'_>, request: AlterTo
         wanted => (bounded("the number of partitions", None, wanted, 1, PARTITIONS_MAX)? - present) as usize,
     };
     if added > 0 {
+        let joins = |function: &&&FunctionRecord| {
+            function.inputs.len() > 1 && function.inputs.iter().any(|input| input.topic == topic.id)
+        };
+        if let Some(FunctionRecord { name: function, .. }) = users.iter().find(joins) {
+            return Err(Error::invalid(format_args!(
+                "function {function} needs {name} to have as many partitions as its other inputs: delete the function first"
+            )));
+        }
         for reader in users.iter().filter(|function| reads(function)) {
             check_stateless(broker, reader, name).await?;
         }
@@ -196,11 +204,17 @@ fn configure(topic: &mut TopicRecord, settings: &TopicSettings) -> Result<()> {
 
 fn users_of(catalog: &catalog::Catalog, topic: u64) -> impl Iterator<Item = &FunctionRecord> {
     let functions = catalog.functions.values().map(|function| &**function);
-    functions.filter(move |function| functions::topics_of(function).any(|(id, _)| id == topic))
+    functions.filter(move |function| bindings::topics_of(function).any(|(id, _)| id == topic))
 }
 
 async fn check_stateless(broker: &Broker, function: &FunctionRecord, topic: &str) -> Result<()> {
-    if broker.inspect(&function.tasks).await?.iter().flat_map(|task| &task.progress).any(|progress| progress.stateful) {
+    if broker
+        .inspect(&function.tasks)
+        .await?
+        .iter()
+        .flat_map(|task| &task.progress)
+        .any(|progress| !progress.state_versions.is_empty())
+    {
         return Err(Error::invalid(format_args!(
             "function {} keeps state for the keys of {topic}, and a key that moved would leave its state behind: \
              re-key into a new topic with more partitions, or delete the function first",

@@ -108,7 +108,16 @@ impl GroupBooks {
         draft.bury(
             origin,
             record,
-            Verdict { group: name, dead_letter_topic: *dead_letter_topic, topic, version: 0, attempts, error, now },
+            Verdict {
+                group: name,
+                dead_letter_topic: *dead_letter_topic,
+                topic,
+                version: 0,
+                attempts,
+                error,
+                now,
+                timer: None,
+            },
         )
     }
 
@@ -136,6 +145,6 @@ impl GroupBooks {
             Ok(PartitionStanding { topic, offset_next: cursor.offset, progress: Some(progress) })
         };
         let partitions = self.cursors.iter().map(partition).collect::<Result<_>>()?;
-        Ok(Standing { tally: Some(draft.tally()), partitions, members: self.describe_members() })
+        Ok(Standing { tally: Some(draft.tally()), partitions, members: self.describe_members(), ..Standing::default() })
     }
 }

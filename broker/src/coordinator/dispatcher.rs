@@ -187,7 +187,9 @@ impl Dispatcher {
             if !delay.is_zero() {
                 sleep(delay).await;
             }
-            let more = async || broker.await_more(broker.catalog().partition(place_of(from))?.group, from.offset).await;
+            let more = async || {
+                broker.await_more(broker.catalog().partition(place_of(from))?.group, from.offset, u64::MAX).await
+            };
             while more().await.is_err() {
                 sleep(OUTAGE_DELAY).await;
             }

@@ -1,6 +1,7 @@
 use cauce_proto::v1::{
     cluster_server::Cluster, consumers_server::Consumers, dead_letters_server::DeadLetters,
-    functions_server::Functions, groups_server::Groups, quotas_server::Quotas, topics_server::Topics, *,
+    functions_server::Functions, groups_server::Groups, quotas_server::Quotas, state_server::State,
+    topics_server::Topics, *,
 };
 use tonic::Request;
 
@@ -42,6 +43,14 @@ translate!(Functions {
     pause_function(PauseFunctionRequest) -> PauseFunctionResponse;
     resume_function(ResumeFunctionRequest) -> ResumeFunctionResponse;
     delete_function(DeleteFunctionRequest) -> DeleteFunctionResponse;
+    list_function_versions(ListFunctionVersionsRequest) -> ListFunctionVersionsResponse, repeatable;
+    roll_back_function(RollBackFunctionRequest) -> RollBackFunctionResponse;
+    get_function_logs(GetFunctionLogsRequest) -> GetFunctionLogsResponse, repeatable;
+});
+
+translate!(State {
+    get_state(GetStateRequest) -> StatePage, repeatable;
+    scan_state(ScanStateRequest) -> StatePage, repeatable;
 });
 
 translate!(Groups {

@@ -17,6 +17,7 @@ use cauce_proto::v1::{
     log_server::{self, LogServer},
     queues_server::{self, QueuesServer},
     quotas_server::{self, QuotasServer},
+    state_server::{self, StateServer},
     topics_server::{self, TopicsServer},
 };
 use cauce_record::limits::{MESSAGE_BYTES_MAX, MODULE_MESSAGE_BYTES_MAX};
@@ -108,6 +109,7 @@ fn routes(broker: Arc<Broker>, health: &HealthReporter) -> anyhow::Result<Routes
     Ok(Routes::new(LogServer::from_arc(service.clone()).max_decoding_message_size(MESSAGE_BYTES_MAX))
         .add_service(TopicsServer::from_arc(service.clone()))
         .add_service(FunctionsServer::from_arc(service.clone()).max_decoding_message_size(MODULE_MESSAGE_BYTES_MAX))
+        .add_service(StateServer::from_arc(service.clone()))
         .add_service(GroupsServer::from_arc(service.clone()))
         .add_service(ConsumersServer::from_arc(service.clone()))
         .add_service(QueuesServer::from_arc(service.clone()))
@@ -126,6 +128,7 @@ pub async fn report_health(health: &HealthReporter, status: ServingStatus) {
         log_server::SERVICE_NAME,
         topics_server::SERVICE_NAME,
         functions_server::SERVICE_NAME,
+        state_server::SERVICE_NAME,
         groups_server::SERVICE_NAME,
         consumers_server::SERVICE_NAME,
         queues_server::SERVICE_NAME,

@@ -86,7 +86,7 @@ impl Index {
         let indexed = entries.last().map_or(applied, |last| last.index);
         let (mut header, mut pairs) = (IdIndex { indexed, ..self.header.clone() }, Vec::new());
         for Entry { index, envelope, .. } in
-            entries.iter().filter(|entry| matches!(entry.envelope.kind, kind::BATCH | kind::IDS))
+            entries.iter().filter(|entry| matches!(entry.envelope.kind, kind::BATCH | kind::TAGS))
         {
             let (ids, time) =
                 (BatchTags::decode(envelope.tags.clone()).map_err(Error::internal)?.ids, envelope.append_time);

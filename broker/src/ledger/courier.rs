@@ -145,9 +145,11 @@ async fn deliver(
         let tags = BatchTags {
             writer: Some(Writer { id: Some(Id::Task(writer)) }),
             sequence: parcel.sequence,
+            pledge: parcel.pledge,
             ..Default::default()
         };
-        batches.push((tags, Batch::parse(parcel.batch.clone()).map_err(Error::internal)?));
+        let batch = (!parcel.batch.is_empty()).then(|| Batch::parse(parcel.batch.clone()));
+        batches.push((tags, batch.transpose().map_err(Error::internal)?));
     }
     loop {
         // A writer's catalog is never older than its parcels, so a topic that is missing has been deleted.
@@ -156,7 +158,7 @@ async fn deliver(
         else {
             return Ok(Delivery {
                 serials,
-                dropped: batches.iter().map(|(_, batch)| u64::from(batch.offset_count())).sum(),
+                dropped: batches.iter().flat_map(|(_, batch)| batch).map(|batch| u64::from(batch.offset_count())).sum(),
             });
         };
         match broker.append(placement.group, &batches).await {

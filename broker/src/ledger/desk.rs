@@ -15,7 +15,7 @@ use tokio::{
 
 use super::{Courier, Draft, Keys, Ledger, Parcels, Reply};
 use crate::{
-    broker::{Broker, blocking},
+    broker::{Broker, blocking, blocking_behind},
     node::Published,
     store::{Commit, Session},
 };
@@ -30,6 +30,8 @@ const RESTART_DELAY: Duration = Duration::from_millis(100);
 pub trait Books: Send + 'static {
     /// How many entries may be on their way to a majority.
     const COMMITS_MAX: usize;
+    /// Whether drafting runs users' code.
+    const RUNS_GUESTS: bool = false;
 
     /// Its record of progress, encoded.
     fn progress(&mut self, tally: Tally) -> Vec<u8>;
@@ -118,12 +120,13 @@ impl<B: Books> Desk<B> {
         work: impl FnOnce(&mut B, &mut Draft) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         let (books, view) = (self.books.clone(), self.session.view());
-        let (done, (changes, parcels)) = blocking(move || {
+        let draft = move || {
             let (books, ledger) = &mut *books.lock();
             let mut draft = Draft::new(ledger, view);
             work(books, &mut draft).map(|done| (done, draft.close(|tally| books.progress(tally))))
-        })
-        .await?;
+        };
+        let (done, (changes, parcels)) =
+            if B::RUNS_GUESTS { blocking_behind(draft).await } else { blocking(draft).await }?;
         self.sweep_at = None;
         if !changes.is_empty() {
             self.courier.expect(&parcels);

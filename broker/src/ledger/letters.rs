@@ -4,7 +4,7 @@ use bytes::Bytes;
 use cauce_proto::{
     Result,
     internal::{Discard, Discards, Letter, Letters, Origin, Replay, Tally},
-    v1::{self, DeadLetter, DeadLetterFilter},
+    v1::{self, DeadLetter, DeadLetterFilter, FailedTimer},
 };
 use cauce_record::{BatchBuilder, Compression};
 use prost::Message;
@@ -27,6 +27,8 @@ pub struct Verdict<'a> {
     pub attempts: u32,
     pub error: String,
     pub now: i64,
+    /// Present if the record stands for one.
+    pub timer: Option<FailedTimer>,
 }
 
 pub fn is_full(tally: &Tally) -> bool {
@@ -54,12 +56,13 @@ impl Draft<'_> {
             failed_at: verdict.now,
             replays_failed: earlier.as_ref().map_or(0, |earlier| earlier.replays_failed.saturating_add(1)),
             replaying: false,
+            timer: verdict.timer,
         };
         self.ledger.tally.letters += 1;
         self.ledger.tally.letter_bytes += letter.encoded_len() as u64;
         self.put(Space::Letters, origin, &letter);
         if earlier.is_none() {
-            self.send((verdict.dead_letter_topic, 0), &copy(letter, verdict.group));
+            self.send((verdict.dead_letter_topic, 0), Some(&copy(letter, verdict.group)), None);
         }
         Ok(())
     }
@@ -226,7 +229,10 @@ fn copy(letter: DeadLetter, group: &str) -> cauce_record::Batch {
     ];
     let mut batch = BatchBuilder::default();
     batch.push(
-        &headers.into_iter().fold(record, |record, (name, text)| record.with_header(format!("cauce.dlq.{name}"), text)),
+        &headers
+            .into_iter()
+            .chain(letter.timer.map(|timer| ("timer", timer.name)))
+            .fold(record, |record, (name, text)| record.with_header(format!("cauce.dlq.{name}"), text)),
     );
     batch.finish(Compression::None)
 }

@@ -8,6 +8,7 @@ mod desk;
 mod draft;
 mod letters;
 mod mail;
+mod reader;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -27,6 +28,7 @@ pub use desk::{Books, Desk, Event, due, while_leading};
 pub use draft::Draft;
 pub use letters::{Verdict, is_full, obstacle};
 pub use mail::{Mailboxes, Reply};
+pub use reader::Reader;
 
 use crate::store::{View, keys_under};
 
@@ -54,9 +56,12 @@ pub enum Space {
     Replays = b'r',
     /// One record: `Discards`.
     Discards = b'x',
-    /// In a task, by generation and then 1 and a record's key, or 0 for the records without one: a byte of flags, all 0,
-    /// and the guest's state.
-    States = b's',
+    /// In a task, by shelf: its state, a table, or the records that it is sorting.
+    Shelves = b's',
+    /// In a task, by serial: a `LogChunk`.
+    Logs = b'g',
+    /// In a task, by version: a `Switch`.
+    Switches = b'v',
     /// In a task, by serial: a `HeldRecord`.
     Held = b'h',
     /// In a group of outside clients, by place: a `Cursor`.
@@ -186,6 +191,11 @@ impl Ledger {
         (self.tally, self.sequences) = (tally, sequences);
         self.outbox = parcels.iter().map(|(serial, _)| *serial).collect();
         Ok(parcels)
+    }
+
+    /// For a ledger that has no courier.
+    pub fn mark_all_delivered(&mut self) {
+        self.mark_delivered(Delivery { serials: self.outbox.iter().copied().collect(), dropped: 0 });
     }
 
     fn mark_delivered(&mut self, Delivery { serials, dropped }: Delivery) {

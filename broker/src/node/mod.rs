@@ -17,7 +17,7 @@ use anyhow::Context;
 use bytes::{Bytes, BytesMut};
 use cauce_proto::{
     Error, Reason, Result,
-    internal::{BatchTags, Cleaning, Condition, ReplicaReport},
+    internal::{BatchTags, Cleaning, Condition, Pledge, ReplicaReport},
     v1::DiskState,
 };
 use cauce_record::Batch;
@@ -197,6 +197,10 @@ impl Node {
         if let Some(replica) = self.replicas.get_mut(&group).filter(|replica| replica.generation == generation) {
             replica.note_cleaning(cleaning);
         }
+    }
+
+    pub fn pledges(&self, group: GroupId) -> Vec<Pledge> {
+        self.replicas.get(&group).map(Replica::pledges).unwrap_or_default()
     }
 
     /// Moves a partition's start to where a committed entry has put it, ahead of that entry.

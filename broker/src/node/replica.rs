@@ -5,7 +5,7 @@ use std::{collections::VecDeque, mem};
 use bytes::Bytes;
 use cauce_proto::{
     Error, Reason, Result,
-    internal::{Cleaning, Write},
+    internal::{Cleaning, Pledge, Write},
 };
 use cauce_record::Batch;
 use cauce_replication::{GroupId, Host, Leadership, NotLeader, ReplicaId};
@@ -110,6 +110,10 @@ impl Replica {
         self.applied
     }
 
+    pub fn pledges(&self) -> Vec<Pledge> {
+        if let Machine::Partition { applied, .. } = &self.machine { applied.pledges().collect() } else { Vec::new() }
+    }
+
     pub fn capture(&self) -> Capture {
         self.machine.capture()
     }
@@ -157,14 +161,15 @@ impl Replica {
         let term =
             term.filter(|&term| draft.term.is_none_or(|wanted| wanted == term)).ok_or(Error::not_leader(leader))?;
         let partition = proposed.get_or_insert_with(|| applied.clone().into());
-        let Draft { tags, mut bytes, count, time_max, .. } = draft;
+        let Draft { mut tags, mut bytes, count, time_max, .. } = draft;
         if let Admission::Repeat { offset, index } = partition.admit(&tags, count, now)? {
             return Ok((index, term, offset));
         }
         // Only now, since a batch that is stored already must never be refused.
         room?;
+        tags.watermark = partition.stamp(&tags, now);
         let (offset, tags) = (partition.bounds.end, tags.encode_to_vec().into());
-        let kind = if count == 0 { kind::IDS } else { kind::BATCH };
+        let kind = if count == 0 { kind::TAGS } else { kind::BATCH };
         if kind == kind::BATCH {
             Batch::place(&mut bytes, offset, term as u32);
         }

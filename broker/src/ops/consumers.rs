@@ -48,7 +48,9 @@ impl Broker {
         let mut doubtful = Vec::new();
         for commit in &request.commits {
             let group = self.partition_for(request.session, commit.partition).await?;
-            doubtful.extend(self.local_end(group).is_none_or(|end| end < commit.offset).then_some((group, commit)));
+            doubtful.extend(
+                self.local_bounds(group).is_none_or(|bounds| bounds.end < commit.offset).then_some((group, commit)),
+            );
         }
         let requests = doubtful.iter().map(|&(group, _)| InspectRequest { group, offset: None }).collect();
         let ends = self.inspect_all(requests).await?.into_iter().map(|partition| partition.end);

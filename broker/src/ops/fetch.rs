@@ -3,7 +3,8 @@
 use std::{ops::Range, time::Duration};
 
 use cauce_proto::{
-    Error, Reason, Result, internal,
+    Error, Reason, Result,
+    internal::{self, BatchTags, Fetched, Stamp},
     v1::{Edge, FetchRequest, FetchResponse, fetch_request::From},
 };
 use cauce_record::limits::{BATCH_BYTES_MAX, RECORD_BYTES_MAX};
@@ -15,6 +16,7 @@ use tokio::time::timeout;
 use crate::{
     broker::Broker,
     node::{Progress, Published},
+    partition::Bounds,
     records,
     route::Call,
 };
@@ -36,33 +38,35 @@ impl Broker {
         self.admit_fetch(client, fetch, Message::encoded_len).await
     }
 
-    /// Waits until a partition ends beyond `offset`, holding no records meanwhile. It may return early.
-    pub async fn await_more(&self, group: GroupId, offset: u64) -> Result<()> {
-        let mut needs = self.directory().needs.subscribe();
-        match self.whole_replica(group) {
-            Some(mut replica) => tokio::select! {
-                _ = replica.progress.wait_for(|progress| progress.bounds.end > offset) => {}
-                _ = needs.wait_for(|needs| needs.contains_key(&group)) => {}
-            },
-            None => {
-                let (from, wait_ms) = (Some(From::Offset(offset)), REMOTE_WAIT_MS);
-                let probe = FetchRequest {
-                    from,
-                    bytes_max: 1,
-                    wait_ms,
-                    encoded: true,
-                    skip_expired: true,
-                    ..Default::default()
+    /// Waits until a partition ends beyond `offset`, or its tide is newer than the entry `tide`. It holds no records meanwhile.
+    pub async fn await_more(&self, group: GroupId, offset: u64, tide: u64) -> Result<()> {
+        let is_news = |end, index| end > offset || index > tide;
+        loop {
+            let mut needs = self.directory().needs.subscribe();
+            if let Some(mut replica) = self.whole_replica(group) {
+                let news = replica.progress.wait_for(|now| is_news(now.bounds.end, now.bounds.tide.index));
+                let has_news = tokio::select! {
+                    biased;
+                    news = news => news.is_ok(),
+                    _ = needs.wait_for(|needs| needs.contains_key(&group)) => false,
                 };
-                self.fetch_from(group, &probe).await?;
+                if has_news {
+                    return Ok(());
+                }
+            }
+            let (from, wait_ms) = (Some(From::Offset(offset)), REMOTE_WAIT_MS);
+            let probe =
+                FetchRequest { from, bytes_max: 1, wait_ms, encoded: true, skip_expired: true, ..Default::default() };
+            let Fetched { response, tide, .. } = self.fetch_stamped(group, &probe, false).await?;
+            if is_news(response.unwrap_or_default().end, tide.unwrap_or_default().index) {
+                return Ok(());
             }
         }
-        Ok(())
     }
 
-    /// A partition ends here or later.
-    pub fn local_end(&self, group: GroupId) -> Option<u64> {
-        Some(self.whole_replica(group)?.progress().ok()?.bounds.end)
+    /// What a partition has come to, at least.
+    pub fn local_bounds(&self, group: GroupId) -> Option<Bounds> {
+        Some(self.whole_replica(group)?.progress().ok()?.bounds)
     }
 
     fn whole_replica(&self, group: GroupId) -> Option<Published> {
@@ -71,17 +75,25 @@ impl Broker {
 
     /// Ignores the request's topic and partition.
     pub async fn fetch_from(&self, group: GroupId, request: &FetchRequest) -> Result<FetchResponse> {
-        let attempt = |target| self.ask(target, internal::FetchRequest { group, request: Some(request.clone()) });
+        Ok(self.fetch_stamped(group, request, false).await?.response.unwrap_or_default())
+    }
+
+    /// The same, with what a task needs to know besides.
+    pub async fn fetch_stamped(&self, group: GroupId, request: &FetchRequest, confirmed: bool) -> Result<Fetched> {
+        let attempt =
+            |target| self.ask(target, internal::FetchRequest { group, request: Some(request.clone()), confirmed });
         self.route(group, Call::Read, attempt).await
     }
 
     pub async fn fetch_here(
         &self,
-        internal::FetchRequest { group, request }: internal::FetchRequest,
-    ) -> Result<FetchResponse> {
+        internal::FetchRequest { group, request, confirmed }: internal::FetchRequest,
+    ) -> Result<Fetched> {
         let (request, mut replica) = (request.unwrap_or_default(), self.directory().sound_replica(group)?);
         if replica.store.is_some() {
             return Err(Error::invalid("that group is not a partition"));
+        } else if confirmed {
+            self.node.confirm(group).await?;
         }
         let wanted = self.locate(group, &replica, request.from).await?;
         let may_skip = request.skip_expired || !matches!(request.from, Some(From::Offset(_)));
@@ -99,7 +111,7 @@ impl Broker {
             let (end, leader) = (progress.bounds.end, replica.leadership.borrow().leader.unwrap_or_default());
             let response = FetchResponse { offset, next_offset: end, start, end, leader, ..FetchResponse::default() };
             if offset == end {
-                return Ok(response);
+                return Ok(annotate(response, Vec::new(), progress.bounds, progress.bounds));
             }
 
             let _room = self.fetch_room.take(bytes_max.max(RECORD_BYTES_MAX)).await?;
@@ -111,10 +123,12 @@ impl Broker {
                     tracing::error!(group, offset = gap, "a log lacks records that nothing has deleted");
                     Error::internal("the broker's copy of the log is incomplete; its own log says where")
                 })?;
-                return match request.encoded {
-                    true => Ok(with_batches(response, entries)),
-                    false => self.decoding(move || with_records(response, entries, bytes_max)).await,
+                let stamps = entries.iter().filter(|_| request.encoded).map(stamp_of).collect::<Result<_>>()?;
+                let response = match request.encoded {
+                    true => with_batches(response, entries),
+                    false => self.decoding(move || with_records(response, entries, bytes_max)).await?,
                 };
+                return Ok(annotate(response, stamps, progress.bounds, bounds));
             }
         }
     }
@@ -187,6 +201,17 @@ impl Broker {
 
 fn bytes_max(request: &FetchRequest) -> usize {
     if request.bytes_max == 0 { BYTES_DEFAULT } else { BATCH_BYTES_MAX.min(request.bytes_max as usize) }
+}
+
+fn stamp_of(entry: &Entry) -> Result<Stamp> {
+    Ok(Stamp { watermark: BatchTags::decode(entry.envelope.tags.clone()).map_err(Error::internal)?.watermark })
+}
+
+/// The bounds are from `before` the read, and from `after` it.
+fn annotate(response: FetchResponse, stamps: Vec<Stamp>, before: Bounds, after: Bounds) -> Fetched {
+    let tide = (response.next_offset == before.end).then_some(before.tide);
+    let tombstones_before = (response.offset < after.compaction.end).then_some(after.compaction.tombstones_before);
+    Fetched { response: Some(response), stamps, tide, tombstones_before }
 }
 
 /// Only compaction leaves gaps, and only before its end. Any other would be skipped in silence, so it gives its offset.

@@ -4,11 +4,13 @@ use std::time::Duration;
 
 use cauce_proto::{
     Error, Reason, Result,
-    internal::{FunctionRecord, Inspection, command::Kind},
+    internal::{Binding, CompileRequest, FunctionRecord, Inspection, Nothing, browse_request::What, command::Kind},
     v1::{
         DeleteFunctionRequest, DeleteFunctionResponse, DeployFunctionRequest, DeployFunctionResponse,
-        DescribeFunctionRequest, DescribeFunctionResponse, Function, ListFunctionsRequest, ListFunctionsResponse,
-        PauseFunctionRequest, PauseFunctionResponse, ResumeFunctionRequest, ResumeFunctionResponse,
+        DescribeFunctionRequest, DescribeFunctionResponse, Function, FunctionVersion, ListFunctionVersionsRequest,
+        ListFunctionVersionsResponse, ListFunctionsRequest, ListFunctionsResponse, PauseFunctionRequest,
+        PauseFunctionResponse, ResumeFunctionRequest, ResumeFunctionResponse, RollBackFunctionRequest,
+        RollBackFunctionResponse, VersionSwitch,
     },
 };
 use tokio::time::{sleep, timeout};
@@ -23,6 +25,42 @@ impl Broker {
     pub async fn deploy_function(&self, request: DeployFunctionRequest) -> Result<DeployFunctionResponse> {
         let function = self.revise(Kind::DeployFunction(request)).await?;
         Ok(DeployFunctionResponse { function: Some(describe(&function)) })
+    }
+
+    pub async fn roll_back_function(&self, request: RollBackFunctionRequest) -> Result<RollBackFunctionResponse> {
+        let function = self.revise(Kind::RollBackFunction(request)).await?;
+        Ok(RollBackFunctionResponse { function: Some(describe(&function)) })
+    }
+
+    pub async fn list_function_versions(
+        &self,
+        request: ListFunctionVersionsRequest,
+    ) -> Result<ListFunctionVersionsResponse> {
+        let function = self.catalog_confirmed().await?.function(&request.name)?.clone();
+        let version = |version| Function { tasks: function.tasks.len() as u32, ..describe(version) };
+        let versions = function.history.iter().chain([&*function]).map(version);
+        let mut versions =
+            Vec::from_iter(versions.map(|function| FunctionVersion { function: Some(function), switches: Vec::new() }));
+        for partition in 0..function.tasks.len() as u32 {
+            let mut switches = self.browse(&function, partition, What::Switches(Nothing {})).await?.switches;
+            for FunctionVersion { function: deployed, switches: listed } in &mut versions {
+                let offsets = deployed
+                    .as_ref()
+                    .and_then(|deployed| switches.remove(&deployed.version))
+                    .unwrap_or_default()
+                    .offsets;
+                listed.extend(function.inputs.iter().zip(offsets).map(|(input, offset)| VersionSwitch {
+                    topic: input.name.clone(),
+                    partition,
+                    offset,
+                }));
+            }
+        }
+        Ok(ListFunctionVersionsResponse { versions })
+    }
+
+    pub async fn compile_here(&self, CompileRequest { wasm }: CompileRequest) -> Result<Nothing> {
+        self.modules.admit(wasm).await.map(|_| Nothing {})
     }
 
     pub async fn list_functions(&self, _: ListFunctionsRequest) -> Result<ListFunctionsResponse> {
@@ -75,13 +113,19 @@ impl Broker {
 }
 
 fn describe(function: &FunctionRecord) -> Function {
+    let names = |bindings: &[Binding]| bindings.iter().map(|bound| (bound.name.clone(), bound.alias.clone())).unzip();
+    let ((outputs, output_names), (tables, table_names)) = (names(&function.outputs), names(&function.tables));
     Function {
         id: function.id,
         name: function.name.clone(),
         version: function.version,
         module_sha256: function.module.as_ref().map(|module| hex::encode(&module.sha256)).unwrap_or_default(),
         inputs: function.inputs.iter().map(|input| input.name.clone()).collect(),
-        outputs: function.outputs.iter().map(|output| output.name.clone()).collect(),
+        input_names: function.inputs.iter().map(|input| input.alias.clone()).collect(),
+        outputs,
+        output_names,
+        tables,
+        table_names,
         settings: function.settings.clone(),
         memory_bytes_max: function.memory_bytes_max,
         record_ms_max: function.record_ms_max,
@@ -91,5 +135,15 @@ fn describe(function: &FunctionRecord) -> Function {
         hold: function.hold,
         held_max: function.held_max,
         dead_letter_run_max: function.dead_letter_run_max,
+        order: function.order,
+        lateness_ms: function.lateness_ms,
+        idle_ms: function.idle_ms,
+        sorted_bytes_max: function.sorted_bytes_max,
+        state_bytes_max: function.state_bytes_max,
+        output_bytes_max: function.output_bytes_max,
+        log_bytes_max: function.log_bytes_max,
+        state_version: function.state_version,
+        deployed_at: function.deployed_at,
+        restores: Some(function.restores).filter(|&version| version > 0),
     }
 }

@@ -13,10 +13,12 @@ use futures_util::{StreamExt, TryStreamExt, future::join_all, stream};
 
 use crate::{
     broker::{Broker, blocking},
+    ledger::{Keys, Reader},
     node::Progress,
     partition::Bounds,
     placement,
     route::Call,
+    store::View,
     task,
 };
 
@@ -42,7 +44,7 @@ impl Broker {
         self.node.confirm(group).await?;
         let leader = replica.leadership.borrow().leader.ok_or(Error::not_leader(None))?;
         let mut inspection = match replica.store.clone() {
-            Some(store) => blocking(move || task::inspect(store)).await?,
+            Some(store) => blocking(move || task::inspect(&Reader::new(Keys(None), View::of(store)))).await?,
             None => Inspection::default(),
         };
         let progress @ Progress { bounds: Bounds { start, end, .. }, .. } = replica.progress()?;

@@ -28,6 +28,8 @@ struct Goal {
     group: u64,
     /// The records that there were.
     offsets: BTreeMap<Place, Range<u64>>,
+    /// By task, once that has read those: the time that its watermark must pass.
+    times: BTreeMap<usize, i64>,
     /// By ledger, once that is done with its records: the parcels below this serial.
     parcels: BTreeMap<usize, u64>,
 }
@@ -52,7 +54,8 @@ impl Broker {
             dead_letters_superseded: sum(|tally| tally.superseded),
             ..DescribeGroupResponse::default()
         };
-        for Standing { tally, partitions, members } in standings {
+        for Standing { tally, partitions, members, task, .. } in standings {
+            response.tasks.extend(task);
             response.members.extend(members);
             for partition in partitions {
                 let input = inputs.get(&place_of(&partition)).cloned().unwrap_or_default();
@@ -117,10 +120,11 @@ impl Broker {
             let inputs =
                 self.inspect_places(&catalog, places(&standings).map(|(place, _)| (place, None)).collect()).await?;
             let offsets = inputs.into_iter().map(|(place, input)| (place, input.start..input.end)).collect();
-            *goal = Goal { group: group.id(), offsets, parcels: BTreeMap::new() };
+            *goal = Goal { group: group.id(), offsets, ..Goal::default() };
         }
 
-        let (mut unfinished, mut replays, mut is_delivering, mut why) = (0, 0, false, None);
+        let (mut unfinished, mut replays, mut why) = (0, 0, None);
+        let (mut is_sorting, mut is_delivering) = (false, false);
         for (ledger, standing) in standings.iter().enumerate() {
             let (tally, before) = (standing.tally.unwrap_or_default(), unfinished);
             for (place, progress) in places(std::slice::from_ref(standing)) {
@@ -132,14 +136,25 @@ impl Broker {
                     (unfinished + left, why.or(progress.stuck.as_ref().filter(|_| left + tally.replays > 0)));
             }
             replays += tally.replays;
+            let watermark = standing.task.and_then(|task| task.watermark);
             if unfinished > before || tally.replays > 0 {
+                goal.times.remove(&ledger);
                 goal.parcels.remove(&ledger);
+            } else if standing
+                .time_owed
+                .is_some_and(|owed| watermark <= Some(*goal.times.entry(ledger).or_insert(owed)))
+                && !goal.parcels.contains_key(&ledger)
+            {
+                is_sorting = true;
             } else {
                 is_delivering |= tally.outbox_start < *goal.parcels.entry(ledger).or_insert(tally.outbox_next);
             }
         }
         let why = why.map(|why| format!(" ({why})")).unwrap_or_default();
         Ok(match (unfinished, replays) {
+            (0, 0) if is_sorting => {
+                Some("some records or timers are waiting for the watermark, or for a retry".to_owned())
+            }
             (0, 0) => is_delivering.then(|| "some outputs or dead letters are still being delivered".to_owned()),
             (0, _) => Some(format!("{replays} dead letters are still to be replayed{why}")),
             _ => Some(format!("{unfinished} records are still to be processed{why}")),

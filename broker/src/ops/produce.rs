@@ -1,6 +1,6 @@
 //! Storing records.
 
-use std::{slice, time::Duration};
+use std::time::Duration;
 
 use cauce_proto::{
     Error, Reason, Result,
@@ -55,15 +55,15 @@ impl Broker {
         self.start_produce(client, request).await?.finish().await
     }
 
-    /// Appends batches, in order, through the partition's leader.
-    pub async fn append(&self, group: GroupId, batches: &[(BatchTags, Batch)]) -> Result<AppendResponse> {
+    /// Appends batches, in order, through the partition's leader. A pledge may come without one.
+    pub async fn append(&self, group: GroupId, batches: &[(BatchTags, Option<Batch>)]) -> Result<AppendResponse> {
         let attempt = |target| async move {
             if target == self.id {
                 return self.append_here(group, batches).await;
             }
-            let tagged = |(tags, batch): &(BatchTags, Batch)| TaggedBatch {
+            let tagged = |(tags, batch): &(BatchTags, Option<Batch>)| TaggedBatch {
                 tags: Some(tags.clone()),
-                batch: batch.bytes().clone(),
+                batch: batch.as_ref().map(|batch| batch.bytes().clone()).unwrap_or_default(),
             };
             let request = AppendRequest { group, batches: batches.iter().map(tagged).collect() };
             self.ask(target, request).await
@@ -74,29 +74,30 @@ impl Broker {
 
     pub async fn append_forwarded(&self, AppendRequest { group, batches }: AppendRequest) -> Result<AppendResponse> {
         let parse = |TaggedBatch { tags, batch }| {
-            let batch = Batch::parse(batch).and_then(|batch| batch.check_size().map(|()| batch));
-            Ok((tags.unwrap_or_default(), batch.map_err(Error::invalid)?))
+            let batch =
+                (!batch.is_empty()).then(|| Batch::parse(batch).and_then(|batch| batch.check_size().map(|()| batch)));
+            Ok((tags.unwrap_or_default(), batch.transpose().map_err(Error::invalid)?))
         };
         self.append_here(group, &batches.into_iter().map(parse).collect::<Result<Vec<_>>>()?).await
     }
 
-    async fn append_here(&self, group: GroupId, batches: &[(BatchTags, Batch)]) -> Result<AppendResponse> {
+    async fn append_here(&self, group: GroupId, batches: &[(BatchTags, Option<Batch>)]) -> Result<AppendResponse> {
         let mut queued = Vec::new();
         for (tags, batch) in batches {
-            queued.push(self.enqueue(group, tags.clone(), batch).await?.committed());
+            queued.push(self.enqueue(group, tags.clone(), batch.as_ref()).await?.committed());
         }
         let (offsets, mut duplicates): (_, Vec<_>) = join_all(queued).await.into_iter().collect::<Result<_>>()?;
         Ok(AppendResponse { offsets, leader: self.id, duplicates: duplicates.pop().unwrap_or_default() })
     }
 
-    async fn enqueue(&self, group: GroupId, tags: BatchTags, batch: &Batch) -> Result<Queued> {
-        let room = self.produce_room.take(batch.bytes().len() + tags.ids.len()).await?;
-        if tags.ids.is_empty() {
+    async fn enqueue(&self, group: GroupId, tags: BatchTags, batch: Option<&Batch>) -> Result<Queued> {
+        let room = self.produce_room.take(batch.map_or(0, |batch| batch.bytes().len()) + tags.ids.len()).await?;
+        let Some(batch) = batch.filter(|_| !tags.ids.is_empty()) else {
             return Ok(Queued(
-                self.node.append(group, Draft::new(tags, Some(batch), None), room).await,
+                self.node.append(group, Draft::new(tags, batch, None), room).await,
                 Originals::default(),
             ));
-        }
+        };
         let Screened { tags, batch, term, claim, originals } = self.screen(group, tags, batch).await?;
         Ok(Queued(
             self.node.append(group, Draft::new(tags, batch.as_ref(), Some(term)), (room, claim)).await,
@@ -114,11 +115,11 @@ impl Broker {
             let group = topic.partitions[partition as usize].group;
             async move {
                 if direct {
-                    let queued = self.enqueue(group, tags, &batch).await;
+                    let queued = self.enqueue(group, tags, Some(&batch)).await;
                     let outcome = queued.map_or_else(|error| Outcome::Known(Err(error)), Outcome::Queued);
                     return Part { partition, leader: self.id, outcome };
                 }
-                let stored = self.append(group, slice::from_ref(&(tags, batch))).await;
+                let stored = self.append(group, &[(tags, Some(batch))]).await;
                 let leader = stored.as_ref().map_or(0, |stored| stored.leader);
                 let no_offset = || Error::new(Reason::OutcomeUnknown, "the leader gave no offset");
                 let stored =

@@ -39,7 +39,11 @@ impl Broker {
         let stateful = match group {
             Group::Function(function) => {
                 let tasks = Vec::from_iter(to.iter().map(|origin| function.tasks[origin.partition as usize].clone()));
-                self.inspect(&tasks).await?.iter().flat_map(|task| &task.progress).any(|progress| progress.stateful)
+                self.inspect(&tasks)
+                    .await?
+                    .iter()
+                    .flat_map(|task| &task.progress)
+                    .any(|progress| !progress.state_versions.is_empty())
             }
             Group::Outside(_) if request.state() == StateChoice::Unspecified => false,
             Group::Outside(_) => {

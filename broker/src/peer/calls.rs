@@ -5,7 +5,6 @@ use std::time::Duration;
 use cauce_proto::{
     Error, Result,
     internal::{request, response, *},
-    v1::FetchResponse,
 };
 use cauce_replication::BrokerId;
 use futures_util::{
@@ -56,7 +55,7 @@ macro_rules! questions {
 
 questions! {
     Append: append_forwarded(AppendRequest) -> AppendResponse;
-    Fetch: fetch_here(FetchRequest) -> FetchResponse;
+    Fetch: fetch_here(FetchRequest) -> Fetched;
     Inspect: inspect_here(InspectRequest) -> Inspection;
     Control: control_here(Command) -> CommandResult;
     Cluster: cluster_here(ClusterRequest) -> ClusterRecord;
@@ -70,6 +69,8 @@ questions! {
     LogDigest: digest_log(LogDigestRequest) -> LogDigest;
     Order: order_here(Order) -> Receipt;
     Letters: letters_here(LettersRequest) -> Letters;
+    Browse: browse_here(BrowseRequest) -> Browsed;
+    Compile: compile_here(CompileRequest) -> Nothing;
 }
 
 impl Broker {

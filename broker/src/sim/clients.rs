@@ -13,6 +13,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::{
     World, any,
+    echo::{self, ECHOES},
     guest::{ATTEMPTS_MAX, BROKEN, Temper},
     history::{History, Log, Place, check_counts},
     letters,
@@ -30,9 +31,9 @@ const BRIEF: &str = "brief";
 const GLIMPSES: &str = "glimpses";
 /// It is compacted.
 const LATEST: &str = "latest";
-pub const TOPICS: [&str; 5] = [PAYMENTS, COUNTS, BRIEF, GLIMPSES, LATEST];
+pub const TOPICS: [&str; 6] = [PAYMENTS, COUNTS, BRIEF, GLIMPSES, LATEST, ECHOES];
 const WRITTEN: [Place; 4] = [(PAYMENTS, 0), (PAYMENTS, 1), (BRIEF, 0), (LATEST, 0)];
-const DERIVED: [Place; 3] = [(COUNTS, 0), (COUNTS, 1), (GLIMPSES, 0)];
+const DERIVED: [Place; 5] = [(COUNTS, 0), (COUNTS, 1), (GLIMPSES, 0), (ECHOES, 0), (ECHOES, 1)];
 const IN_FLIGHT_MAX: usize = 5;
 /// In every call that takes a certificate's name.
 pub const NAME: &str = "sim";
@@ -87,6 +88,7 @@ impl Clients {
             };
             ask!(world, insist deploy_function(request));
         }
+        echo::deploy(world, [PAYMENTS, COUNTS]).await;
         let client = Client { world: world.clone(), history: Arc::default(), stop: CancellationToken::new() };
         let producers = WRITTEN.map(|place| client.clone().produce_numbered(place)).into_iter().collect();
         let mut others: JoinSet<_> = [(); 2].map(|()| client.clone().read_around()).into_iter().collect();
@@ -111,12 +113,14 @@ impl Clients {
         letters::catch_up(world, PAYMENTS).await;
         let missed = check_counts(&payments, &client.read_whole(&DERIVED[..2]).await, may_be_late);
         let discarded = letters::check_and_replay(&client, &payments, missed).await;
-        let missed = check_counts(&payments, &client.read_whole(&DERIVED[..2]).await, may_be_late);
-        assert_eq!(missed, discarded, "some payments were never counted");
+        let counts = client.read_whole(&DERIVED[..2]).await;
+        assert_eq!(check_counts(&payments, &counts, may_be_late), discarded, "some payments were never counted");
+        echo::drain(world).await;
+        echo::check([&payments, &counts], &client.read_whole(&DERIVED[3..]).await);
 
         letters::catch_up(world, BRIEF).await;
         client.settle().await;
-        let glimpses = client.read_whole(&DERIVED[2..]).await;
+        let glimpses = client.read_whole(&DERIVED[2..3]).await;
         let request = DescribeGroupRequest { name: BRIEF.to_owned() };
         let group = world.insist(request, |broker, request| async move { broker.describe_group(request).await }).await;
         let brief = history.lock().known((BRIEF, 0));

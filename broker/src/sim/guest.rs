@@ -3,15 +3,11 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use cauce_proto::Error;
 use cauce_record::Record;
-use cauce_runtime::{CompileError, Deployment, Effects, Fault, Run, RunError, StateView};
+use cauce_runtime::{CompileError, Deployment, Effects, Fault, Manifest, Run, RunError, StateView, Value};
 
-use super::one_in;
-use crate::{
-    guest::{Compiler, Guest, Program},
-    task::States,
-};
+use super::{echo::Echo, one_in};
+use crate::guest::{Compiler, Guest, Program};
 
 pub const ATTEMPTS_MAX: u32 = 3;
 /// With this setting the function fails on some records, and as "yes" never gets past some of those.
@@ -46,32 +42,42 @@ impl Temper {
 }
 
 impl Compiler for Counter {
-    fn compile(&self, _: &[u8]) -> Result<Arc<dyn Program>, CompileError> {
+    fn program(&self, _: &str, _: &[u8], _: &dyn Fn(&str) -> bool) -> Result<Arc<dyn Program>, CompileError> {
         Ok(Arc::new(*self))
     }
 }
 
 impl Program for Counter {
     fn guest(&self, deployment: Deployment) -> Box<dyn Guest> {
+        if deployment.inputs.len() > 1 {
+            return Box::new(Echo);
+        }
         let setting = deployment.settings.iter().find(|(name, _)| name == BROKEN);
         Box::new(Self { is_broken: setting.map(|(_, value)| value == "yes") })
     }
 }
 
 impl Guest for Counter {
-    fn check(&self) -> Result<(), Fault> {
-        Ok(())
+    fn check(&self) -> Result<Manifest, Fault> {
+        Ok(Manifest { state_version: 1, state_version_min: 1 })
+    }
+
+    fn appetite(&self) -> usize {
+        fastrand::usize(1..100)
     }
 
     fn rest(&mut self) {}
 
-    fn run(&mut self, Run { inputs, mut attempt, .. }: Run, states: &States) -> Result<Effects, RunError<Error>> {
+    fn run(&mut self, Run { events, mut attempt, .. }: Run, states: &Arc<dyn StateView>) -> Result<Effects, RunError> {
         assert!(attempt <= ATTEMPTS_MAX, "a record was tried too often");
         if one_in(50) {
             return Err(RunError::Crowded);
         }
         let mut effects = Effects::default();
-        for (_, Record { key, value, .. }) in &inputs[..fastrand::usize(1..=inputs.len())] {
+        effects.state_version = 1;
+        for Record { key, value, timestamp, .. } in
+            events[..fastrand::usize(1..=events.len())].iter().map(|event| &event.record)
+        {
             effects.fault = match (Temper::of(value), self.is_broken) {
                 (Temper::Flaky, Some(_)) if attempt < ATTEMPTS_MAX => Some(Fault::Failed("not yet".to_owned())),
                 (Temper::Rejected, Some(true)) => Some(Fault::Rejected("never".to_owned())),
@@ -81,16 +87,17 @@ impl Guest for Counter {
             if effects.fault.is_some() {
                 break;
             }
-            let state = match effects.states.get(key) {
-                Some(state) => state.clone(),
-                None => states.get(key.as_deref()).map_err(RunError::State)?,
-            };
-            let count = state.map_or(0, |state| str::from_utf8(&state).unwrap().parse::<u64>().unwrap()) + 1;
-            let count = Some(Bytes::from(count.to_string()));
-            effects.states.insert(key.clone(), count.clone());
-            effects
-                .outputs
-                .push((0, Record { key: value.clone(), value: count, headers: Vec::new(), timestamp: Some(0) }));
+            let stored = states.value(key).map_err(RunError::State)?;
+            let size = stored.as_ref().map(|stored| stored.bytes.len());
+            let (state, _) = effects.values.entry(key.clone()).or_insert((stored, size));
+            let count =
+                state.as_ref().map_or(0, |state| str::from_utf8(&state.bytes).unwrap().parse::<u64>().unwrap()) + 1;
+            let count = Bytes::from(count.to_string());
+            *state = Some(Value { version: 1, bytes: count.clone() });
+            effects.outputs.push((
+                0,
+                Record { key: value.clone(), value: Some(count), headers: Vec::new(), timestamp: *timestamp },
+            ));
             (effects.done, attempt) = (effects.done + 1, 1);
         }
         Ok(effects)

@@ -14,6 +14,7 @@ macro_rules! ask {
 }
 
 mod clients;
+mod echo;
 mod engine;
 mod faults;
 mod guest;
@@ -86,6 +87,8 @@ fn no_fault_loses_or_doubles_a_record() {
             "halts",
             "fencings",
             "lost leases",
+            "late records",
+            "early releases",
         ] {
             assert!(total.counts.contains_key(path), "no run had any {path}");
         }

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, ops::Range};
 
 use bytes::{Buf, Bytes};
 
-use super::{Change, engine::pair_bytes, key_after};
+use super::{Change, Changes, engine::pair_bytes, key_after};
 
 #[derive(Debug, Default)]
 pub struct Page {
@@ -33,6 +33,10 @@ impl Slice {
             }
         }
         slice
+    }
+
+    pub fn within(changes: &Changes, keys: &Range<Bytes>, bytes_max: usize) -> Self {
+        Self::of(changes.range(keys.clone()).map(|(key, value)| (key.clone(), value.clone())), bytes_max)
     }
 
     pub fn without_prefix(mut self, bytes: usize) -> Self {
@@ -64,7 +68,6 @@ pub fn keys_under(prefix: &[u8]) -> Range<Bytes> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::store::Changes;
 
     #[test]
     fn pages_of_any_size_come_to_the_layers_laid_over_each_other() {

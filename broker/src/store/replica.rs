@@ -145,8 +145,7 @@ impl Store {
         }
         // Memory comes first, since a checkpoint may move its changes to the database meanwhile.
         let layers = self.layers.lock();
-        let take =
-            |changes: &Changes| Slice::of(changes.range(keys.clone()).map(|(k, v)| (k.clone(), v.clone())), bytes_max);
+        let take = |changes| Slice::within(changes, keys, bytes_max);
         let newer: Vec<_> = layers.all().chain(overlays.iter().copied()).map(take).collect();
         drop(layers);
         let stored = self.database.scan(self.generation, keys, bytes_max)?;

@@ -8,7 +8,7 @@ use cauce_replication::GroupId;
 use futures_util::{FutureExt, TryFutureExt, future::BoxFuture};
 use tokio::sync::Mutex;
 
-use super::{Changes, Page, Store, encode};
+use super::{Changes, Page, Store, encode, page::Slice};
 use crate::{kind, node::NodeHandle};
 
 /// Resolves once a session's entry has been applied. After an error the session is of no more use.
@@ -26,9 +26,10 @@ pub struct Session {
 }
 
 /// A Store with a session's unsettled changes laid over it.
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub struct View {
-    store: Arc<Store>,
+    /// Absent if there are only changes, as in a trial.
+    store: Option<Arc<Store>>,
     /// Oldest first.
     unsettled: VecDeque<Arc<Changes>>,
 }
@@ -50,7 +51,13 @@ impl Session {
     /// Another writer in the same chain. Neither sees what the other has not settled, so each needs keys of its own.
     pub fn share(&self) -> Self {
         let Self { node, group, term, head, view } = self;
-        Self { node: node.clone(), group: *group, term: *term, head: head.clone(), view: View::of(view.store.clone()) }
+        Self {
+            node: node.clone(),
+            group: *group,
+            term: *term,
+            head: head.clone(),
+            view: View { store: view.store.clone(), ..View::default() },
+        }
     }
 
     /// Proposes `changes`, which the view shows from now on. Call [`settle`](Self::settle) once they have committed.
@@ -93,19 +100,39 @@ async fn confirm(node: NodeHandle, group: GroupId, term: u64) -> Result<()> {
 /// Reads block.
 impl View {
     pub fn of(store: Arc<Store>) -> Self {
-        Self { store, unsettled: VecDeque::new() }
+        Self { store: Some(store), unsettled: VecDeque::new() }
+    }
+
+    /// Changes a view that has no Store.
+    pub fn absorb(&mut self, changes: Changes) {
+        let mut all = self.unsettled.pop_front().map(Arc::unwrap_or_clone).unwrap_or_default();
+        for (key, value) in changes {
+            if value.is_some() {
+                all.insert(key, value)
+            } else {
+                all.remove(&key)
+            };
+        }
+        self.unsettled.push_front(all.into());
     }
 
     pub fn get(&self, key: &[u8]) -> anyhow::Result<Option<Bytes>> {
         match self.unsettled.iter().rev().find_map(|changes| changes.get(key)) {
             Some(value) => Ok(value.clone()),
-            None => self.store.get(key),
+            None => self.store.as_ref().map_or(Ok(None), |store| store.get(key)),
         }
     }
 
     /// The start of a range, with `draft` laid over it.
     pub fn page(&self, keys: &Range<Bytes>, bytes_max: usize, draft: &Changes) -> anyhow::Result<Page> {
         let overlays: Vec<_> = self.unsettled.iter().map(|changes| &**changes).chain([draft]).collect();
-        self.store.page(keys, bytes_max, &overlays)
+        match &self.store {
+            Some(store) => store.page(keys, bytes_max, &overlays),
+            None if keys.is_empty() => Ok(Page::default()),
+            None => Ok(Page::merge(
+                overlays.iter().map(|changes| Slice::within(changes, keys, bytes_max)).collect(),
+                bytes_max,
+            )),
+        }
     }
 }

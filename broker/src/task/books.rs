@@ -5,19 +5,25 @@ use std::sync::Arc;
 use bytes::Bytes;
 use cauce_proto::{
     Error, Result,
-    internal::{FunctionRecord, Origin, Receipt, Tally, TaskProgress, order::Kind},
-    v1::Hold,
+    internal::{FunctionRecord, InputProgress, Origin, Pledge, Receipt, Switch, Tally, TaskProgress, order::Kind},
+    v1::RecordOrder,
 };
+use cauce_runtime::NO_WATERMARK;
 use prost::Message;
-use tokio::time::Instant;
 
 use super::{
-    held::{self, Held},
-    states,
+    TIMERS_TOPIC, VERSIONS_KEPT,
+    held::{Held, Position},
+    outputs::Outputs,
+    shelves::Shelf,
+    sorter::{self, Sorter},
+    tables,
+    timeline::Timeline,
+    timers::Timers,
 };
 use crate::{
     clock::Clock,
-    ledger::{self, Books, Draft, Space, origin},
+    ledger::{Books, Draft, Name, PAGE_BYTES, Space, origin},
     retry::Retries,
 };
 
@@ -28,18 +34,31 @@ pub struct TaskBooks {
     pub clock: Arc<dyn Clock>,
     pub progress: TaskProgress,
     pub held: Held,
-    /// No dead letter before this offset is waiting for its replay to begin.
-    pub replay_from: u64,
-    /// No key of cleared state is left before this one.
+    pub timeline: Timeline,
+    pub timers: Timers,
+    pub sorter: Sorter,
+    pub outputs: Outputs,
+    /// No dead letter before this is waiting for its replay to begin.
+    pub replay_from: Position,
+    /// No key is left before this one on the first of the stale shelves.
     purge_from: Bytes,
+}
+
+/// The id and partition count of each of a function's outputs and tables. A deleted topic has none.
+pub struct Shape {
+    pub outputs: Vec<(u64, u32)>,
+    pub tables: Vec<(u64, u32)>,
 }
 
 impl Books for TaskBooks {
     const COMMITS_MAX: usize = 4;
+    const RUNS_GUESTS: bool = true;
 
     fn progress(&mut self, tally: Tally) -> Vec<u8> {
-        self.progress.tally = Some(tally);
-        self.held.report(&mut self.progress);
+        let timers_owed = (self.has_due_timers() || self.held.earliest().is_some()).then(|| self.horizon());
+        self.progress.time_owed = sorter::until(&self.progress).map(|until| until - 1).max(timers_owed);
+        (self.progress.tally, self.progress.is_idle) = (Some(tally), self.is_idle());
+        self.held.report(&self.function, &mut self.progress);
         self.progress.encode_to_vec()
     }
 }
@@ -52,81 +71,89 @@ impl TaskBooks {
         clock: Arc<dyn Clock>,
     ) -> Result<(Self, Tally)> {
         let progress = stored.get(Space::Progress, ())?.unwrap_or_else(|| initial_progress(&function, partition));
-        if progress.offsets.is_empty() {
-            return Err(Error::internal("a task's progress has no offset"));
+        if progress.inputs.len() != function.inputs.len() {
+            return Err(Error::internal("a task's progress does not have its function's inputs"));
         }
-        let held = Held::load(stored, clock.now(), Retries::of(function.retries).backoff_max())?;
         let tally = progress.tally.unwrap_or_default();
-        Ok((Self { function, partition, clock, progress, held, replay_from: 0, purge_from: Bytes::new() }, tally))
+        let books = Self {
+            held: Held::load(stored, clock.now(), Retries::of(function.retries).backoff_max())?,
+            timeline: Timeline::new(&function),
+            timers: Timers::load(stored, &progress)?,
+            sorter: Sorter::new(),
+            outputs: Outputs::default(),
+            replay_from: Position::default(),
+            purge_from: Bytes::new(),
+            function,
+            partition,
+            clock,
+            progress,
+        };
+        Ok((books, tally))
     }
 
-    pub fn offset(&self) -> u64 {
-        self.progress.offsets[0]
+    pub fn origin(&self, (topic, offset): Position) -> Origin {
+        origin((topic, self.partition), offset)
     }
 
-    pub fn origin(&self, offset: u64) -> Origin {
-        origin((self.function.inputs[0].topic, self.partition), offset)
+    pub fn sorts(&self) -> bool {
+        self.function.order() == RecordOrder::EventTime
     }
 
-    /// How many more records may be held back.
-    pub fn held_room(&self) -> usize {
-        let count_max = if self.function.hold() == Hold::Key { self.function.held_max as usize } else { 1 };
-        if self.held.bytes() < held::BYTES_MAX { count_max.saturating_sub(self.held.count()) } else { 0 }
+    pub fn state_bytes(&self) -> u64 {
+        self.progress.state_bytes + tables::bytes(&self.progress)
     }
 
-    pub fn takes_input(&self, tally: &Tally) -> bool {
-        self.held_room() > 0 && !ledger::is_full(tally)
-    }
-
-    pub fn has_replays(&self, tally: &Tally) -> bool {
-        self.held_room() > 0 && tally.replays > self.held.replays()
-    }
-
-    /// When there is next something to run that is not new input.
-    pub fn rerun_at(&self, tally: &Tally) -> Option<Instant> {
-        self.has_replays(tally).then(Instant::now).or(self.held.next().map(|(due, _)| due))
+    /// Timers that are due at the watermark may not have fired yet, and a window's result is dated just before its end.
+    pub fn pledge(&self) -> Pledge {
+        Pledge {
+            function: self.function.id,
+            revision: self.progress.revision,
+            task: self.partition,
+            tasks: self.function.tasks.len() as u32,
+            serial: 0,
+            watermark: self.progress.watermark.saturating_sub(1),
+            is_idle: self.is_idle(),
+        }
     }
 
     /// The catalog is at least as new as the books.
-    pub fn adopt(&mut self, draft: &mut Draft, function: Arc<FunctionRecord>) -> Result<()> {
+    pub fn adopt(&mut self, draft: &mut Draft, function: Arc<FunctionRecord>, shape: Shape) -> Result<()> {
         let before = std::mem::replace(&mut self.progress.revision, function.revision);
         assert!(before <= function.revision);
+        (self.timeline, self.outputs) = (Timeline::new(&function), Outputs::new(shape.outputs));
         self.function = function.clone();
+        tables::adopt(&mut self.progress, &shape.tables, self.clock.now());
         if before == function.revision {
-            return Ok(());
+            return self.settle(draft);
         }
         if self.progress.failure.take_if(|_| function.paused.is_none()).is_some() {
             self.progress.dead_letter_run = 0;
         }
-        // A deployment may well be the fix.
+        let resets = Vec::from_iter(
+            function.inputs.iter().map(|input| input.resets.get(&self.partition).copied().unwrap_or_default()),
+        );
+        for input in (0..resets.len()).filter(|&input| resets[input].moved > before) {
+            self.rewind(draft, input)?;
+        }
+        if resets.iter().any(|reset| reset.cleared > before) {
+            self.clear_state(draft);
+        }
         if std::mem::replace(&mut self.progress.version, function.version) != function.version {
+            // A deployment may well be the fix.
             self.held.hasten();
+            self.note_switch(draft)?;
         }
-
-        let input = &function.inputs[0];
-        let reset = input.resets.get(&self.partition).copied().unwrap_or_default();
-        if reset.moved > before {
-            let to = input.offsets_start[self.partition as usize];
-            draft.reset(self.origin(to), to.saturating_sub(self.offset()) + self.held.inputs_before(to))?;
-            self.progress.offsets[0] = to;
-            (self.progress.dead_letter_run, self.replay_from) = (0, 0);
-            self.held.clear(draft);
-        }
-        if reset.cleared > before {
-            self.progress.state_generation += 1;
-            (self.progress.stateful, self.progress.has_stale_state) = (false, true);
-        }
-        Ok(())
+        self.settle(draft)
     }
 
     pub fn obey(&mut self, draft: &mut Draft, order: Option<Kind>) -> Result<Receipt> {
         let count = match order {
             Some(Kind::Replay(replay)) => {
-                self.replay_from = 0;
+                self.replay_from = Position::default();
                 draft.replay(&replay)?
             }
             Some(Kind::Discard(discard)) => {
-                discard.letters.iter().for_each(|letter| self.held.remove_replay(draft, letter.offset));
+                discard.letters.iter().for_each(|letter| self.held.remove_replay(draft, (letter.topic, letter.offset)));
                 draft.discard(&discard)?
             }
             _ => return Err(Error::invalid("that order is not for a function")),
@@ -134,16 +161,81 @@ impl TaskBooks {
         Ok(Receipt { count, ..Receipt::default() })
     }
 
-    /// Deletes some of the state that has been cleared.
+    /// After any change: makes room in the sorter, and moves the watermark as far as it can go without an event.
+    pub fn settle(&mut self, draft: &Draft) -> Result<()> {
+        let quota = if self.sorts() { self.function.sorted_bytes_max } else { 0 };
+        let excess = sorter::bytes(&self.progress).saturating_sub(quota);
+        if excess > 0 && !self.sorter.has_before(&self.progress, self.horizon()) {
+            let bytes = (excess + quota / 8).min(PAGE_BYTES as u64);
+            self.progress.horizon_forced =
+                self.sorter.horizon_freeing(draft, &self.progress, bytes)?.max(self.progress.horizon_forced);
+        }
+        if !self.has_due_events() {
+            self.progress.watermark = self.reach();
+        }
+        Ok(())
+    }
+
+    /// Deletes some of what has been thrown away.
     pub fn purge(&mut self, draft: &mut Draft) -> Result<()> {
-        let next = states::purge(draft, self.progress.state_generation, &self.purge_from)?;
-        (self.progress.has_stale_state, self.purge_from) = (next.is_some(), next.unwrap_or_default());
+        let next = Shelf(self.progress.shelves_stale[0]).purge(draft, &self.purge_from)?;
+        self.purge_from = next.unwrap_or_else(|| {
+            self.progress.shelves_stale.remove(0);
+            Bytes::new()
+        });
+        Ok(())
+    }
+
+    fn is_idle(&self) -> bool {
+        let is_running = self.function.paused.is_none() && self.progress.failure.is_none();
+        is_running
+            && self.timeline.are_all_idle()
+            && self.held.earliest().is_none()
+            && sorter::count(&self.progress) == 0
+    }
+
+    /// Event time begins afresh, or all that is read again would be late.
+    fn rewind(&mut self, draft: &mut Draft, input: usize) -> Result<()> {
+        let to @ (topic, offset) =
+            (self.function.inputs[input].topic, self.function.inputs[input].offsets_start[self.partition as usize]);
+        let unread = offset.saturating_sub(self.progress.inputs[input].offset);
+        let unhandled = self.held.count_before(to) + self.sorter.clear(draft, &mut self.progress, input, offset)?;
+        draft.reset(self.origin(to), unread + unhandled)?;
+        self.held.remove_topic(draft, topic);
+        let progress = &mut self.progress;
+        (progress.inputs[input].offset, progress.inputs[input].watermark) = (offset, NO_WATERMARK);
+        (progress.watermark, progress.horizon, progress.horizon_forced) = (NO_WATERMARK, NO_WATERMARK, NO_WATERMARK);
+        (progress.dead_letter_run, self.replay_from) = (0, Position::default());
+        Ok(())
+    }
+
+    fn clear_state(&mut self, draft: &mut Draft) {
+        let progress = &mut self.progress;
+        progress.state_shelf = Shelf(progress.state_shelf).replace(progress);
+        (progress.state_bytes, progress.timers, progress.state_versions) = (0, 0, Vec::new());
+        self.timers = Timers::default();
+        self.held.remove_topic(draft, TIMERS_TOPIC);
+    }
+
+    fn note_switch(&self, draft: &mut Draft) -> Result<()> {
+        let oldest = self.progress.version.saturating_sub(VERSIONS_KEPT as u64);
+        for (name, _) in draft.pairs_between(Space::Switches, &[], &oldest.to_key()).collect::<Result<Vec<_>>>()? {
+            draft.set_raw(Space::Switches, &name, None);
+        }
+        let offsets = self.progress.inputs.iter().map(|input| input.offset).collect();
+        draft.put(Space::Switches, self.progress.version, &Switch { offsets });
         Ok(())
     }
 }
 
 /// A task that has committed nothing yet.
 pub fn initial_progress(function: &FunctionRecord, partition: u32) -> TaskProgress {
-    let offsets = function.inputs.iter().map(|input| input.offsets_start[partition as usize]).collect();
-    TaskProgress { offsets, ..TaskProgress::default() }
+    let [watermark, horizon, horizon_forced] = [NO_WATERMARK; 3];
+    let mut progress = TaskProgress { watermark, horizon, horizon_forced, ..TaskProgress::default() };
+    progress.state_shelf = Shelf::make(&mut progress);
+    for input in &function.inputs {
+        let (offset, sorted_shelf) = (input.offsets_start[partition as usize], Shelf::make(&mut progress));
+        progress.inputs.push(InputProgress { offset, watermark, sorted_shelf, ..InputProgress::default() });
+    }
+    progress
 }

@@ -1,4 +1,4 @@
-//! The records that a task holds back: each that waits for another attempt, and the later ones with its key.
+//! The events that a task holds back: each that waits for another attempt, and the later ones with its key.
 //!
 //! The records are in the ledger, and only their order is in memory. A task that keeps its whole partition in order is one
 //! with room for a single record.
@@ -10,7 +10,7 @@ use std::{
 
 use cauce_proto::{
     Error, Result,
-    internal::{HeldRecord, TaskProgress},
+    internal::{FunctionRecord, HeldRecord, TaskProgress},
 };
 use cauce_record::Record;
 use prost::Message;
@@ -24,6 +24,8 @@ const RUN_RECORDS_MAX: usize = 1024;
 
 /// A hash of a key. Keys that share one only wait for each other needlessly.
 pub type LineId = u64;
+/// A topic's id and an offset.
+pub type Position = (u64, u64);
 
 #[derive(Default)]
 pub struct Held {
@@ -32,9 +34,11 @@ pub struct Held {
     schedule: BTreeSet<(Instant, LineId)>,
     /// By serial.
     slots: BTreeMap<u64, Slot>,
-    /// The offsets of the records of the input, and the serials of the replays by offset.
-    inputs: BTreeSet<u64>,
-    replays: BTreeMap<u64, u64>,
+    /// The serials of the replays, and of the others.
+    replays: BTreeMap<Position, u64>,
+    live: BTreeMap<Position, u64>,
+    /// The timestamp and serial of each of those others.
+    times: BTreeSet<(i64, u64)>,
     bytes: usize,
 }
 
@@ -46,7 +50,8 @@ struct Line {
 
 struct Slot {
     line: LineId,
-    offset: u64,
+    position: Position,
+    timestamp: i64,
     is_replay: bool,
     bytes: usize,
 }
@@ -74,12 +79,17 @@ impl Held {
         self.replays.len() as u64
     }
 
-    pub fn inputs_before(&self, offset: u64) -> u64 {
-        self.inputs.range(..offset).count() as u64
+    pub fn count_before(&self, (topic, offset): Position) -> u64 {
+        self.live.range((topic, 0)..(topic, offset)).count() as u64
     }
 
-    pub fn has_replay(&self, offset: u64) -> bool {
-        self.replays.contains_key(&offset)
+    pub fn has_replay(&self, position: Position) -> bool {
+        self.replays.contains_key(&position)
+    }
+
+    /// The earliest timestamp, apart from replays.
+    pub fn earliest(&self) -> Option<i64> {
+        self.times.first().map(|&(timestamp, _)| timestamp)
     }
 
     /// Whether an earlier record with this one's key is held back.
@@ -120,13 +130,11 @@ impl Held {
 
     pub fn remove(&mut self, draft: &mut Draft, serial: u64) {
         draft.delete(Space::Held, serial);
-        let Slot { line: id, offset, is_replay, bytes } = self.slots.remove(&serial).expect("the record is held");
+        let Slot { line: id, position, timestamp, is_replay, bytes } =
+            self.slots.remove(&serial).expect("the record is held");
         self.bytes -= bytes;
-        if is_replay {
-            self.replays.remove(&offset);
-        } else {
-            self.inputs.remove(&offset);
-        }
+        if is_replay { &mut self.replays } else { &mut self.live }.remove(&position);
+        self.times.remove(&(timestamp, serial));
         let line = self.lines.get_mut(&id).expect("each record is in its line");
         let position = line.serials.binary_search(&serial).expect("each record is in its line");
         line.serials.remove(position);
@@ -138,12 +146,13 @@ impl Held {
         }
     }
 
-    pub fn remove_replay(&mut self, draft: &mut Draft, offset: u64) {
-        self.replays.get(&offset).copied().into_iter().for_each(|serial| self.remove(draft, serial));
+    pub fn remove_replay(&mut self, draft: &mut Draft, position: Position) {
+        self.replays.get(&position).copied().into_iter().for_each(|serial| self.remove(draft, serial));
     }
 
-    pub fn clear(&mut self, draft: &mut Draft) {
-        std::mem::take(self).slots.into_keys().for_each(|serial| draft.delete(Space::Held, serial));
+    pub fn remove_topic(&mut self, draft: &mut Draft, topic: u64) {
+        let serials = self.slots.iter().filter(|(_, slot)| slot.position.0 == topic).map(|(&serial, _)| serial);
+        Vec::from_iter(serials).into_iter().for_each(|serial| self.remove(draft, serial));
     }
 
     /// Ends every backoff.
@@ -151,26 +160,30 @@ impl Held {
         Vec::from_iter(self.lines.keys().copied()).into_iter().for_each(|line| self.reschedule(line, Instant::now()));
     }
 
-    pub fn report(&self, progress: &mut TaskProgress) {
-        progress.held = self.inputs.len() as u64;
-        progress.held_offset = self.inputs.first().copied();
+    pub fn report(&self, function: &FunctionRecord, progress: &mut TaskProgress) {
+        for (input, progress) in function.inputs.iter().zip(&mut progress.inputs) {
+            let mut offsets =
+                self.live.range((input.topic, 0)..(input.topic + 1, 0)).map(|(&(_, offset), _)| offset).peekable();
+            (progress.held_offset, progress.held) = (offsets.peek().copied(), offsets.count() as u64);
+        }
         progress.held_serial = self.slots.keys().next().copied();
     }
 
     fn index(&mut self, serial: u64, held: &HeldRecord, wait: Duration) {
-        let (key, offset) = held.record.as_ref().map_or((None, 0), |record| (record.key.as_deref(), record.offset));
+        let (key, offset, timestamp) = held
+            .record
+            .as_ref()
+            .map_or((None, 0, 0), |record| (record.key.as_deref(), record.offset, record.timestamp()));
+        let position = (held.topic, offset);
         let (id, bytes, is_replay) = (line_of(key), held.encoded_len(), held.is_replay);
         let line =
             self.lines.entry(id).or_insert_with(|| Line { due: Instant::now() + wait, serials: VecDeque::new() });
         line.serials.push_back(serial);
         self.schedule.insert((line.due, id));
-        self.slots.insert(serial, Slot { line: id, offset, is_replay, bytes });
+        self.slots.insert(serial, Slot { line: id, position, timestamp, is_replay, bytes });
         self.bytes += bytes;
-        if is_replay {
-            self.replays.insert(offset, serial);
-        } else {
-            self.inputs.insert(offset);
-        }
+        if is_replay { &mut self.replays } else { &mut self.live }.insert(position, serial);
+        self.times.extend((!is_replay).then_some((timestamp, serial)));
     }
 
     fn reschedule(&mut self, id: LineId, due: Instant) {

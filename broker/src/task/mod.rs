@@ -1,12 +1,24 @@
 //! Runs functions. A task is one partition of one function: a Store group whose leader reads the input, runs the guest,
 //! commits offset, state and outputs as one entry, and then delivers the outputs.
 
+mod agenda;
+mod attempt;
+mod backlog;
 mod books;
+mod browse;
 mod held;
-mod input;
+mod logs;
+mod outputs;
 mod runner;
+mod shelves;
+mod sorter;
+mod source;
 mod standing;
 mod states;
+mod tables;
+mod timeline;
+mod timers;
+mod trial;
 mod worker;
 
 use std::{
@@ -19,9 +31,10 @@ use tokio::{
     task::{AbortHandle, JoinSet},
 };
 
+pub use browse::{browse, range_of_key, range_of_prefix};
 use runner::Runner;
 pub use standing::{inspect, standing};
-pub use states::States;
+pub use trial::{Happening, Trial};
 
 use crate::{
     broker::Broker,
@@ -29,6 +42,12 @@ use crate::{
     ledger::{Gauge, while_leading},
     node::Published,
 };
+
+/// How many of a function's versions are kept before its present one.
+pub const VERSIONS_KEPT: usize = 10;
+/// The topic that failed timers seem to be from. No real one has this id or name.
+const TIMERS_TOPIC: u64 = 0;
+const TIMERS_TOPIC_NAME: &str = "__timers";
 
 /// One task, and what it shares with others.
 #[derive(Clone)]

@@ -4,7 +4,7 @@ use std::{convert::Infallible, sync::Arc, time::Duration};
 
 use cauce_proto::{
     Error, Result,
-    internal::{FunctionRecord, Halt, command::Kind},
+    internal::{Binding, FunctionRecord, Halt, command::Kind},
 };
 use tokio::{
     task::JoinSet,
@@ -13,8 +13,9 @@ use tokio::{
 
 use super::{
     Task,
-    books::TaskBooks,
-    input::{Backlog, Source, Want},
+    backlog::Feed,
+    books::{Shape, TaskBooks},
+    source::{Source, Supply, Want},
     worker::Worker,
 };
 use crate::{
@@ -31,7 +32,7 @@ const REST_DELAY: Duration = Duration::from_secs(1);
 const CROWDED_DELAY: Duration = Duration::from_millis(20);
 /// An outbox that has been full for this long is shown as the reason for the lag.
 const STUCK_DELAY: Duration = Duration::from_secs(1);
-/// Between the entries that delete cleared state.
+/// Between the entries that delete what has been thrown away.
 const PURGE_DELAY: Duration = Duration::from_millis(20);
 const HALT_RETRY_DELAY: Duration = Duration::from_millis(200);
 
@@ -39,12 +40,21 @@ pub struct Runner {
     task: Task,
     desk: Desk<TaskBooks>,
     /// Absent while the function is paused or the task has stopped itself.
-    work: Option<(Source, Worker)>,
+    work: Option<Work>,
+    /// Whether some function reads its outputs, and so waits for its pledges.
+    is_read: bool,
+    began_at: Instant,
     /// Asks for the whole function to be paused, once the task has stopped itself.
     halting: JoinSet<()>,
     rest_at: Option<Instant>,
     stuck_at: Option<Instant>,
     purge_at: Instant,
+}
+
+struct Work {
+    source: Source,
+    worker: Worker,
+    supply: Option<Supply>,
 }
 
 impl Runner {
@@ -62,22 +72,30 @@ impl Runner {
             |catalog: &Arc<Catalog>| function_in(catalog, &task).map_or(true, |function| function.revision >= revision);
         let catalog = catalogs.wait_for(current).await.map_err(Error::unavailable)?.clone();
 
-        let (halting, purge_at) = (JoinSet::new(), Instant::now());
-        let mut runner = Self { task, desk, work: None, halting, rest_at: None, stuck_at: None, purge_at };
+        let (halting, [began_at, purge_at]) = (JoinSet::new(), [Instant::now(); 2]);
+        let mut runner =
+            Self { task, desk, work: None, is_read: false, began_at, halting, rest_at: None, stuck_at: None, purge_at };
         runner.adopt(&catalog).await?;
         loop {
             let (has_room, may_post) = (runner.desk.has_outbox_room(), runner.desk.may_post());
-            let (want, rerun_at) = runner.plan(has_room, may_post);
-            let purge_at = runner.desk.books().progress.has_stale_state.then_some(runner.purge_at);
+            let (want, plan_at) = runner.plan(has_room, may_post);
+            let (purge_at, round_at) = {
+                let books = runner.desk.books();
+                let round_at = books.outputs.round_at(books.pledge(), runner.is_read);
+                (books.progress.shelves_stale.first().map(|_| runner.purge_at), round_at)
+            };
             tokio::select! {
                 biased;
                 event = runner.desk.next() => runner.attend(event?).await?,
                 Ok(()) = catalogs.changed() => {
                     let catalog = catalogs.borrow_and_update().clone();
-                    if function_in(&catalog, &runner.task)?.revision > runner.desk.books().progress.revision {
+                    let function = function_in(&catalog, &runner.task)?;
+                    runner.is_read = is_read(&catalog, &function);
+                    if function.revision > runner.desk.books().progress.revision {
                         runner.adopt(&catalog).await?;
                     }
                 }
+                Some(()) = due(round_at), if may_post && has_room => runner.announce().await?,
                 Some(()) = due(purge_at), if may_post => {
                     runner.desk.post(TaskBooks::purge).await?;
                     runner.purge_at = Instant::now() + PURGE_DELAY;
@@ -86,11 +104,11 @@ impl Runner {
                     ready?;
                     runner.step().await?;
                 }
-                Some(()) = due(rerun_at) => {}
+                Some(()) = due(plan_at) => {}
                 Some(()) = due(runner.stuck_at), if may_post => runner.note_outbox_full().await?,
                 Some(()) = due(runner.rest_at) => {
                     runner.rest_at = None;
-                    runner.work.iter_mut().for_each(|(_, worker)| worker.guest.rest());
+                    runner.work.iter_mut().for_each(|work| work.worker.guest.rest());
                 }
                 // Room may also be made by another task's delivery.
                 () = sleep(CROWDED_DELAY), if !has_room => {}
@@ -105,17 +123,16 @@ impl Runner {
         let is_news = has_room == books.progress.outbox_full;
         self.stuck_at = is_news.then(|| self.stuck_at.unwrap_or_else(|| Instant::now() + STUCK_DELAY));
 
-        let Some((source, worker)) = &mut self.work else { return (None, None) };
-        let (offset, rerun_at) = (books.takes_input(&tally).then(|| books.offset()), books.rerun_at(&tally));
-        let has_rerun = rerun_at.is_some_and(|at| at <= Instant::now());
+        let Some(Work { source, supply, .. }) = &mut self.work else { return (None, None) };
+        let job_at = books.jobs(&tally).into_iter().flatten().map(|(at, _)| at).min();
+        let has_work = job_at.is_some_and(|at| at <= Instant::now());
         // What a task cannot use now, its turn included, goes back for others. It can be fetched again.
-        if !has_room || offset.is_none() || worker.backlog.is_empty() {
-            worker.backlog = Backlog::default();
-        }
-        let want = if has_rerun { Some(Want::Turn(offset)) } else { offset.map(Want::Records) };
-        let want = want.filter(|_| has_room && may_post);
-        source.keep_for(want);
-        (want, rerun_at.filter(|_| !has_rerun))
+        supply.take_if(|supply| {
+            !has_room || supply.backlog.as_ref().is_none_or(|backlog| !books.takes_from(backlog.feed, &tally))
+        });
+        let want = (has_room && may_post).then(|| Want { wishes: books.wishes(&tally, self.began_at), has_work });
+        source.keep_for(want.as_ref());
+        (want, job_at.filter(|_| !has_work))
     }
 
     async fn attend(&mut self, event: Event) -> Result<()> {
@@ -132,31 +149,54 @@ impl Runner {
         self.work = None;
         let module =
             if function.paused.is_none() { Some(self.task.broker.modules.load(&function).await?) } else { None };
-        let adopted = function.clone();
-        self.desk.post(|books, draft| books.adopt(draft, adopted)).await?;
+        let partitions = |topic| catalog.topics.get(&topic).map_or(&[][..], |topic| &topic.partitions);
+        let counts = |bindings: &[Binding]| {
+            Vec::from_iter(bindings.iter().map(|bound| (bound.topic, partitions(bound.topic).len() as u32)))
+        };
+        let (adopted, shape) =
+            (function.clone(), Shape { outputs: counts(&function.outputs), tables: counts(&function.tables) });
+        self.desk.post(|books, draft| books.adopt(draft, adopted, shape)).await?;
+        self.is_read = is_read(catalog, &function);
         let Some(module) = module.filter(|_| !self.check_failure()) else { return Ok(()) };
 
-        let topic =
-            |id| catalog.topics.get(&id).ok_or_else(|| Error::internal("a function that is not paused lacks a topic"));
-        let input = topic(function.inputs[0].topic)?.partitions[self.task.partition as usize].group;
-        let outputs =
-            function.outputs.iter().map(|output| Ok((output.topic, topic(output.topic)?.partitions.len() as u32)));
-        let (outputs, guest) = (outputs.collect::<Result<_>>()?, modules::guest(&module, &function, catalog));
-        let worker = Worker { guest, outputs, backlog: Backlog::default(), turn: 0 };
-        self.work = Some((Source::new(self.task.clone(), input), worker));
+        let mut groups = Vec::new();
+        for (number, input) in function.inputs.iter().enumerate() {
+            groups.push((Feed::Input(number), catalog.partition((input.topic, self.task.partition))?.group));
+        }
+        for (number, table) in function.tables.iter().enumerate() {
+            groups.extend(
+                partitions(table.topic)
+                    .iter()
+                    .enumerate()
+                    .map(|(at, placement)| (Feed::Table(number, at), placement.group)),
+            );
+        }
+        let worker = Worker::new(module.guest(modules::deployment(&function, catalog)));
+        self.work = Some(Work { source: Source::new(self.task.clone(), groups), worker, supply: None });
         Ok(())
     }
 
     async fn step(&mut self) -> Result<()> {
-        let (source, mut worker) = self.work.take().expect("only work has input");
-        let (has_run, worker) =
-            self.desk.post(|books, draft| worker.step(books, draft).map(|has_run| (has_run, worker))).await?;
+        let mut work = self.work.take().expect("only work has input");
+        let step = |books: &mut _, draft: &mut Draft| {
+            let supply = work.supply.as_mut().expect("a step has its turn");
+            work.worker.step(books, draft, &mut supply.backlog).map(|has_run| (has_run, work))
+        };
+        let (has_run, work) = self.desk.post(step).await?;
         if !has_run {
             sleep(CROWDED_DELAY).await;
         }
         self.rest_at = Some(Instant::now() + REST_DELAY);
-        self.work = (!self.check_failure()).then_some((source, worker));
+        self.work = (!self.check_failure()).then_some(work);
         Ok(())
+    }
+
+    async fn announce(&mut self) -> Result<()> {
+        let announce = |books: &mut TaskBooks, draft: &mut Draft| {
+            books.outputs.announce(draft, books.pledge());
+            Ok(())
+        };
+        self.desk.post(announce).await
     }
 
     async fn note_outbox_full(&mut self) -> Result<()> {
@@ -170,7 +210,7 @@ impl Runner {
         let books = self.desk.books();
         let Some(why) = books.progress.failure.clone() else { return false };
         // The guest's message may quote a record, so it stays out of the broker's log.
-        tracing::warn!(function = books.function.name, task = books.partition, "pausing after a run of dead letters");
+        tracing::warn!(function = books.function.name, task = books.partition, "pausing: see `cauce group describe`");
         self.halting = JoinSet::new();
         self.halting.spawn(halt(
             self.task.broker.clone(),
@@ -190,11 +230,16 @@ fn function_in(catalog: &Catalog, task: &Task) -> Result<Arc<FunctionRecord>> {
     catalog.functions.get(&task.function).cloned().ok_or_else(|| Error::unavailable("the function has been deleted"))
 }
 
+fn is_read(catalog: &Catalog, function: &FunctionRecord) -> bool {
+    let mut inputs = catalog.functions.values().flat_map(|reader| &reader.inputs);
+    inputs.any(|input| function.outputs.iter().any(|output| output.topic == input.topic))
+}
+
 /// Returns `None` at once if there is nothing to wait for. It is safe to interrupt.
-async fn next_input(work: &mut Option<(Source, Worker)>, want: Option<Want>) -> Option<Result<()>> {
-    let ((source, worker), want) = (work.as_mut()?, want?);
-    if worker.backlog.is_empty() {
-        return Some(source.read(want).await.map(|backlog| worker.backlog = backlog));
+async fn next_input(work: &mut Option<Work>, want: Option<Want>) -> Option<Result<()>> {
+    let (Work { source, supply, .. }, want) = (work.as_mut()?, want?);
+    if supply.is_none() {
+        return Some(source.read(want).await.map(|read| *supply = Some(read)));
     }
     Some(Ok(()))
 }

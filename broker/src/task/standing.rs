@@ -1,24 +1,20 @@
 //! How far a task has come, as any of its replicas can tell.
 
-use std::sync::Arc;
-
 use cauce_proto::{
     Result,
-    internal::{FunctionRecord, HeldRecord, Inspection, PartitionStanding, Standing, TaskProgress},
-    v1::{self, GroupPartition},
+    internal::{FunctionRecord, HeldRecord, InputProgress, Inspection, PartitionStanding, Standing, TaskProgress},
+    v1::{self, GroupPartition, TaskStatus},
 };
+use cauce_runtime::NO_WATERMARK;
 
-use super::books::initial_progress;
+use super::{books::initial_progress, tables};
 use crate::{
-    ledger::{self, Draft, Keys, Ledger, Space},
+    ledger::{self, Reader, Space},
     retry::Retries,
-    store::{Store, View},
 };
 
 /// Blocks.
-pub fn inspect(store: Arc<Store>) -> Result<Inspection> {
-    let mut ledger = Ledger::at(Keys(None));
-    let stored = Draft::new(&mut ledger, View::of(store));
+pub fn inspect(stored: &Reader) -> Result<Inspection> {
     let progress: Option<TaskProgress> = stored.get(Space::Progress, ())?;
     let serial = progress.as_ref().and_then(|progress| progress.held_serial);
     let held = serial.map_or(Ok(None), |serial| stored.get(Space::Held, serial))?.map(|held: HeldRecord| {
@@ -33,33 +29,56 @@ pub fn standing(
     partition: u32,
     Inspection { leader, progress, held, .. }: Inspection,
 ) -> Standing {
-    let progress = progress.filter(|progress| progress.offsets.len() == function.inputs.len());
+    let progress = progress.filter(|progress| progress.inputs.len() == function.inputs.len());
     let progress = progress.unwrap_or_else(|| initial_progress(function, partition));
-    let (tally, input, offset_next) = (progress.tally.unwrap_or_default(), &function.inputs[0], progress.offsets[0]);
-    let paused = function.paused.clone().or(progress.failure.filter(|_| progress.revision >= function.revision));
-    let retrying =
-        held.filter(|held| held.attempts > 0).map(|HeldRecord { record, attempts, error, is_replay, .. }| {
-            let (offset, most) = (record.unwrap_or_default().offset, Retries::of(function.retries).attempts_max);
-            let what = if is_replay { "the replay of offset" } else { "offset" };
-            format!("retrying {what} {offset} after attempt {attempts} of {most}: {error}")
-        });
+    let tally = progress.tally.unwrap_or_default();
+    let paused =
+        function.paused.clone().or(progress.failure.clone().filter(|_| progress.revision >= function.revision));
     let stuck = match &paused {
         Some(why) => Some(format!("paused: {why}")),
-        None => ledger::obstacle(&tally, progress.outbox_full).map(str::to_owned).or(retrying),
+        None if !tables::are_loaded(&progress) => Some("loading its tables".to_owned()),
+        None => ledger::obstacle(&tally, progress.outbox_full).map(str::to_owned).or_else(|| retrying(function, held?)),
     };
-    let progress = GroupPartition {
-        topic: input.name.clone(),
+    let describe = |(number, read): (usize, &InputProgress)| {
+        // What belongs to the whole task is shown with its first input.
+        let (input, tally) = (&function.inputs[number], if number == 0 { tally } else { Default::default() });
+        let sorting = (read.sorted > 0).then(|| format!("sorting: {} records wait for the watermark", read.sorted));
+        let progress = GroupPartition {
+            topic: input.name.clone(),
+            partition,
+            offset: read.held_offset.unwrap_or(read.offset),
+            held: read.held + read.sorted,
+            broker: leader,
+            paused: paused.clone(),
+            stuck: stuck.clone().or(sorting),
+            undelivered_batches: tally.outbox_count,
+            outputs_dropped: tally.outputs_dropped,
+            expired_unread: read.expired_unread,
+            late: read.late,
+            released_early: read.released_early,
+            ..GroupPartition::default()
+        };
+        PartitionStanding { topic: input.topic, offset_next: read.offset, progress: Some(progress) }
+    };
+    let task = TaskStatus {
         partition,
-        offset: progress.held_offset.unwrap_or(offset_next),
-        held: progress.held,
-        broker: leader,
-        paused,
-        stuck,
-        undelivered_batches: tally.outbox_count,
-        outputs_dropped: tally.outputs_dropped,
-        expired_unread: progress.expired_unread,
-        ..GroupPartition::default()
+        watermark: Some(progress.watermark).filter(|&watermark| watermark != NO_WATERMARK),
+        idle: progress.is_idle,
+        state_bytes: progress.state_bytes + tables::bytes(&progress),
+        timers: progress.timers,
     };
-    let partitions = vec![PartitionStanding { topic: input.topic, offset_next, progress: Some(progress) }];
-    Standing { tally: Some(tally), partitions, members: Vec::new() }
+    let partitions = progress.inputs.iter().enumerate().map(describe).collect();
+    Standing { tally: Some(tally), partitions, members: Vec::new(), time_owed: progress.time_owed, task: Some(task) }
+}
+
+fn retrying(
+    function: &FunctionRecord,
+    HeldRecord { record, attempts, error, is_replay, timer, .. }: HeldRecord,
+) -> Option<String> {
+    let what = timer.map_or_else(
+        || format!("offset {}", record.unwrap_or_default().offset),
+        |timer| format!("the timer {:?}", timer.name),
+    );
+    let (replay, most) = (if is_replay { "the replay of " } else { "" }, Retries::of(function.retries).attempts_max);
+    (attempts > 0).then(|| format!("retrying {replay}{what} after attempt {attempts} of {most}: {error}"))
 }

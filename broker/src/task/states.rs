@@ -1,51 +1,139 @@
 //! The state of a task's keys.
+//!
+//! On its shelf, all that a key has lies together under the key's [`prefix`], followed by a [`Piece`]. The timers are there
+//! again by time, under [`SCHEDULE`].
 
 use bytes::Bytes;
-use cauce_proto::{Error, Result};
-use cauce_runtime::StateView;
+use cauce_proto::{Error, Result, internal::TaskProgress};
+use cauce_runtime::{
+    Effects, Key, StateView, Unreadable, Value,
+    name::{self, Part},
+};
 
-use crate::ledger::{Draft, PAGE_BYTES, Space};
+use super::shelves::{Shelf, weight};
+use crate::ledger::{Draft, Reader};
 
-/// How many keys of cleared state one entry deletes.
-const PURGE_KEYS_MAX: usize = 4096;
+/// The prefix of the records that have no key. Those of the others are parts of a name, and so begin with 1.
+const NO_KEY: u8 = 0;
+pub const SCHEDULE: u8 = 2;
 
-/// One generation of it, as a guest reads it.
-pub struct States<'a> {
-    pub(super) draft: &'a Draft<'a>,
-    pub(super) generation: u32,
+#[derive(Clone, Copy)]
+#[repr(u8)]
+pub enum Piece {
+    /// A state version, in 4 bytes, and the guest's bytes.
+    Value = 1,
+    /// By name: a `TimerRecord`.
+    Timer = 2,
+    /// By name: the guest's bytes.
+    Entry = 3,
 }
 
-impl StateView for States<'_> {
-    type Error = Error;
+/// The state and the tables, as a guest reads them.
+pub struct States {
+    reader: Reader,
+    shelf: Shelf,
+    tables: Vec<Shelf>,
+}
 
-    fn get(&self, key: Option<&[u8]>) -> Result<Option<Bytes>> {
-        match self.draft.get_raw(Space::States, &name(self.generation, key))? {
-            Some(stored) if stored.first() == Some(&0) => Ok(Some(stored.slice(1..))),
-            Some(_) => Err(Error::internal("a key's state has flags that this release does not know")),
-            None => Ok(None),
+impl States {
+    pub fn new(reader: Reader, progress: &TaskProgress) -> Self {
+        Self {
+            reader,
+            shelf: Shelf(progress.state_shelf),
+            tables: progress.tables.iter().map(|table| Shelf(table.shelf)).collect(),
         }
     }
 }
 
-pub fn write(draft: &mut Draft, generation: u32, key: Option<&[u8]>, state: Option<Bytes>) {
-    draft.set_raw(Space::States, &name(generation, key), state.map(|state| [&[0], &state[..]].concat().into()));
-}
-
-/// Deletes some keys of the generations before this one, beginning at `from`. Returns where to go on, if need be.
-pub fn purge(draft: &mut Draft, generation: u32, from: &[u8]) -> Result<Option<Bytes>> {
-    let (mut stale, mut bytes) = (Vec::new(), 0);
-    for pair in draft.pairs(Space::States, from) {
-        let (name, state) = pair?;
-        if name[..] >= generation.to_be_bytes()[..] || stale.len() == PURGE_KEYS_MAX || bytes >= PAGE_BYTES {
-            break;
-        }
-        bytes += name.len() + state.len();
-        stale.push(name);
+impl StateView for States {
+    fn value(&self, key: &Key) -> Result<Option<Value>, Unreadable> {
+        let stored = self.shelf.get(&self.reader, &name_of(key, Piece::Value, &[]));
+        stored.and_then(|stored| stored.map(parse_value).transpose()).map_err(unreadable)
     }
-    stale.iter().for_each(|name| draft.set_raw(Space::States, name, None));
-    Ok(stale.pop())
+
+    fn entry(&self, key: &Key, name: &[u8]) -> Result<Option<Bytes>, Unreadable> {
+        self.shelf.get(&self.reader, &name_of(key, Piece::Entry, name)).map_err(unreadable)
+    }
+
+    fn entries(
+        &self,
+        key: &Key,
+        start: &[u8],
+        end: &[u8],
+    ) -> Box<dyn Iterator<Item = Result<(Bytes, Bytes), Unreadable>> + '_> {
+        let [prefix, start, end] = [&[], start, end].map(|name| name_of(key, Piece::Entry, name));
+        let pairs = self.shelf.pairs(&self.reader, &start, Some(&end));
+        Box::new(
+            pairs.map(move |pair| pair.map(|(name, value)| (name.slice(prefix.len()..), value)).map_err(unreadable)),
+        )
+    }
+
+    fn look_up(&self, table: u32, key: &[u8]) -> Result<Option<Bytes>, Unreadable> {
+        self.tables[table as usize].get(&self.reader, key).map_err(unreadable)
+    }
 }
 
-fn name(generation: u32, key: Option<&[u8]>) -> Vec<u8> {
-    [&generation.to_be_bytes()[..], &[key.is_some().into()], key.unwrap_or_default()].concat()
+/// Stores the values and entries.
+pub fn write(draft: &mut Draft, progress: &mut TaskProgress, effects: &Effects) -> Result<()> {
+    let (shelf, mut growth) = (Shelf(progress.state_shelf), 0);
+    for (key, (value, before)) in &effects.values {
+        let name = name_of(key, Piece::Value, &[]);
+        growth += weight(&name, value.as_ref().map(|value| value.bytes.len())) - weight(&name, *before);
+        shelf.set(
+            draft,
+            &name,
+            value.as_ref().map(|value| [&value.version.to_be_bytes(), &value.bytes[..]].concat().into()),
+        );
+    }
+    for ((key, name), value) in &effects.entries {
+        growth += shelf.swap(draft, &name_of(key, Piece::Entry, name), value.clone())?;
+    }
+    progress.state_bytes = progress.state_bytes.saturating_add_signed(growth);
+
+    let has_stored = effects.values.values().any(|(value, _)| value.is_some())
+        || effects.entries.values().any(Option::is_some)
+        || effects.timers.values().any(Option::is_some);
+    if has_stored && !progress.state_versions.contains(&effects.state_version) {
+        progress.state_versions.push(effects.state_version);
+    }
+    Ok(())
+}
+
+pub fn name_of(key: &Key, piece: Piece, rest: &[u8]) -> Vec<u8> {
+    let mut name = prefix(key.as_deref());
+    name.push(piece as u8);
+    name.extend_from_slice(rest);
+    name
+}
+
+/// Prefixes sort as their keys do.
+pub fn prefix(key: Option<&[u8]>) -> Vec<u8> {
+    let Some(key) = key else { return vec![NO_KEY] };
+    let mut prefix = Vec::with_capacity(key.len() + 32);
+    name::write_bytes(&mut prefix, key);
+    prefix
+}
+
+/// Splits a name into its key, its piece and the rest.
+pub fn parse_name(mut name: &[u8]) -> Result<(Key, Piece, &[u8])> {
+    let key = match name {
+        [NO_KEY, ..] => name.split_off_first().map(|_| None),
+        _ => name::read(&mut name)
+            .and_then(|part| if let Part::Bytes(key) = part { Some(Some(key.into())) } else { None }),
+    };
+    let piece = name
+        .split_off_first()
+        .and_then(|&byte| [Piece::Value, Piece::Timer, Piece::Entry].into_iter().find(|&piece| piece as u8 == byte));
+    key.zip(piece)
+        .map(|(key, piece)| (key, piece, name))
+        .ok_or_else(|| Error::internal("a task's state has a malformed key"))
+}
+
+pub fn parse_value(stored: Bytes) -> Result<Value> {
+    let version = stored.first_chunk().ok_or_else(|| Error::internal("a key's value has no version"))?;
+    Ok(Value { version: u32::from_be_bytes(*version), bytes: stored.slice(size_of::<u32>()..) })
+}
+
+fn unreadable(error: Error) -> Unreadable {
+    Unreadable(error.to_string())
 }

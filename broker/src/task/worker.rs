@@ -1,241 +1,240 @@
-//! One step of a task: run the guest on some records, and draft what becomes of each. It blocks.
+//! One step of a task: choose a job, and put its events in order. It blocks.
 
-use std::{borrow::Cow, collections::BTreeMap, mem, time::Duration};
+use std::{borrow::Cow, mem};
 
 use cauce_proto::{Result, internal::HeldRecord};
-use cauce_record::{BatchBuilder, Compression, Record, limits::RECORD_BYTES_MAX, partitioner::partition_for_key};
-use cauce_runtime::{Fault, Input, Run, RunError};
+use cauce_runtime::{Cause, Clock, Event};
 use tokio::time::Instant;
 
 use super::{
+    TIMERS_TOPIC,
+    agenda::Job,
+    attempt::{Attempt, SIFTED_MAX},
+    backlog::{Backlog, Feed},
     books::TaskBooks,
-    held::{self, LineId},
-    input::Backlog,
-    states::{self, States},
+    tables,
 };
-use crate::{
-    guest::Guest,
-    ledger::{Draft, Place, Verdict},
-    records,
-    retry::Retries,
-};
-
-/// A parcel takes no more records once it is this large, so with one more it is still a legal batch.
-const PARCEL_BYTES: usize = RECORD_BYTES_MAX;
-/// How many records a step looks at if it must handle them one by one.
-const SIFTED_MAX: usize = 1024;
+use crate::{guest::Guest, ledger::Draft};
 
 pub struct Worker {
     pub guest: Box<dyn Guest>,
-    /// The id and partition count of each of the function's outputs.
-    pub outputs: Vec<(u64, u32)>,
-    pub backlog: Backlog,
-    /// Retries, replays and new input take turns, so that none starves another.
-    pub turn: usize,
+    /// The kinds of job take turns, so that none starves another.
+    turn: usize,
 }
 
-#[derive(Clone, Copy)]
-enum Job {
-    Retry(LineId),
-    Replay,
-    Input,
-}
-
-/// How many records the guest has done, and why the next failed if it did. `None` if it had no memory to run in.
-type Ran = Option<(usize, Option<Fault>)>;
-
-struct Step<'a, 'd> {
-    guest: &'a mut dyn Guest,
-    outputs: &'a [(u64, u32)],
-    books: &'a mut TaskBooks,
-    draft: &'a mut Draft<'d>,
-}
+/// `None` if the guest had no memory to run in.
+type Stepped<T = ()> = Result<Option<T>>;
 
 impl Worker {
-    /// Returns `false` if nothing could be run for now, for want of memory.
-    pub fn step(&mut self, books: &mut TaskBooks, draft: &mut Draft) -> Result<bool> {
-        let tally = draft.tally();
-        let jobs = [
-            books.held.next().filter(|&(due, _)| due <= Instant::now()).map(|(_, line)| Job::Retry(line)),
-            books.has_replays(&tally).then_some(Job::Replay),
-            (!self.backlog.is_empty() && books.takes_input(&tally)).then_some(Job::Input),
-        ];
+    pub fn new(guest: Box<dyn Guest>) -> Self {
+        Self { guest, turn: 0 }
+    }
+
+    /// Takes the backlog away once it is used up. Returns `false` if nothing could be run for now, for want of memory.
+    pub fn step(&mut self, books: &mut TaskBooks, draft: &mut Draft, backlog: &mut Option<Backlog>) -> Result<bool> {
+        let (tally, state_bytes) = (draft.tally(), books.state_bytes());
+        backlog.take_if(|backlog| !books.takes_from(backlog.feed, &tally));
+        let feed = backlog.as_ref().map(|backlog| backlog.feed);
+        if let Some(Backlog { feed: Feed::Input(input), .. }) = backlog.as_ref().filter(|backlog| !backlog.is_empty()) {
+            books.timeline.wake(*input);
+        }
+        let jobs = books.jobs(&tally).map(|job| job.filter(|&(at, _)| at <= Instant::now()).map(|(_, job)| job));
         let mut turns = (1..=jobs.len()).map(|later| (self.turn + later) % jobs.len());
-        let Some((turn, job)) = turns.find_map(|turn| Some((turn, jobs[turn]?))) else { return Ok(true) };
-        self.turn = turn;
-        let mut step = Step { guest: &mut *self.guest, outputs: &self.outputs, books, draft };
-        let ran = match job {
-            Job::Retry(line) => step.retry(line),
-            Job::Replay => step.replay(),
-            Job::Input => step.read(&mut self.backlog),
+        // A backlog has the place of event time. It brings the timers that are due along, unless its records must be sorted.
+        let reads = |turn: usize| match (feed, jobs[turn]) {
+            (Some(Feed::Table(..)), _) => true,
+            (Some(Feed::Input(_)), job) => turn == EVENT_TIME && !(books.sorts() && job.is_some()),
+            (None, _) => false,
         };
-        Ok(ran?.is_some())
+        let Some(turn) = turns.find(|&turn| jobs[turn].is_some() || reads(turn)) else { return Ok(true) };
+        let job = jobs[turn].filter(|_| !reads(turn));
+        self.turn = turn;
+
+        let mut attempt = Attempt { guest: &mut *self.guest, books, draft };
+        let stepped = match job {
+            Some(Job::Retry(line)) => attempt.retry(line),
+            Some(Job::Replay) => attempt.replay(),
+            Some(Job::EventTime) => attempt.pass_time(),
+            Some(Job::WallTimers) => attempt.ring(),
+            None => attempt.read(backlog),
+        }?;
+        books.settle(draft)?;
+        let (limit, partition) = (books.function.state_bytes_max, books.partition);
+        if books.state_bytes() > state_bytes.max(limit) {
+            books.progress.failure = Some(format!(
+                "the state of partition {partition} has outgrown its limit of {limit} bytes: raise --max-state, or let state expire"
+            ));
+        }
+        Ok(stepped.is_some())
     }
 }
 
-impl Step<'_, '_> {
-    fn read(&mut self, backlog: &mut Backlog) -> Result<Option<()>> {
-        let Some(taken) = self.take(backlog.peek()?, false)? else { return Ok(None) };
-        let (offset, progress) = (backlog.advance(taken), &mut self.books.progress);
-        assert!(offset >= progress.offsets[0], "input is read once");
-        progress.offsets[0] = offset;
-        progress.expired_unread += mem::take(&mut backlog.expired);
-        Ok(Some(()))
-    }
+/// Its place among the jobs.
+const EVENT_TIME: usize = 2;
 
-    fn replay(&mut self) -> Result<Option<()>> {
-        let (from, held) = (self.books.origin(self.books.replay_from), &self.books.held);
-        let letters = self.draft.replays(from, SIFTED_MAX, |origin| !held.has_replay(origin.offset))?;
-        let inputs: Vec<_> =
-            letters.into_iter().filter_map(|(_, letter)| letter.record).map(records::from_message).collect();
-        let Some(taken) = self.take(&inputs, true)? else { return Ok(None) };
-        self.books.replay_from = inputs.get(taken).or(inputs.last()).map_or(0, |(offset, _)| *offset);
-        Ok(Some(()))
-    }
-
-    fn retry(&mut self, line: LineId) -> Result<Option<()>> {
-        let mut line = self.books.held.read(self.draft, line)?;
-        let inputs: Vec<_> =
-            line.iter().map(|(_, held)| records::from_message(held.record.clone().unwrap_or_default())).collect();
-        let Some((done, fault)) = self.run(&inputs, line[0].1.attempts + 1)? else { return Ok(None) };
-        for ((serial, held), (offset, _)) in line.iter().zip(&inputs).take(done) {
-            self.books.held.remove(self.draft, *serial);
-            self.finish(*offset, held.is_replay)?;
-        }
-        if let Some(fault) = fault {
-            let (serial, held) = &mut line[done];
-            match self.fail(held, &fault)? {
-                Some(wait) => self.books.held.postpone(self.draft, *serial, held, wait),
-                None => self.books.held.remove(self.draft, *serial),
+impl Attempt<'_, '_> {
+    fn read(&mut self, slot: &mut Option<Backlog>) -> Stepped {
+        let backlog = slot.as_mut().expect("it was chosen for its backlog");
+        let has_more = match backlog.feed {
+            Feed::Table(table, partition) => tables::update(
+                self.draft,
+                &mut self.books.progress,
+                (table, partition),
+                backlog,
+                self.books.clock.now(),
+            )?,
+            Feed::Input(input) => {
+                let Some(()) = self.read_input(input, backlog)? else { return Ok(None) };
+                !backlog.is_empty()
             }
-        }
-        Ok(Some(()))
-    }
-
-    /// Gives records their first attempt, or holds them back behind their keys. Returns how many it has dealt with.
-    fn take(&mut self, inputs: &[Input], is_replay: bool) -> Result<Option<usize>> {
-        let (inputs, free) = self.sift(inputs);
-        let Some((mut done, mut fault)) = self.run(&free, 1)? else { return Ok(None) };
-        let hold = |(offset, record): &Input| HeldRecord {
-            record: Some(records::to_message(*offset, record.clone())),
-            is_replay,
-            ..HeldRecord::default()
         };
-        for (taken, input) in inputs.iter().enumerate() {
-            if self.books.held.blocks(&input.1) {
-                self.books.held.push(self.draft, &hold(input), Duration::ZERO);
-            } else if done > 0 {
-                done -= 1;
-                self.finish(input.0, is_replay)?;
-            } else if let Some(fault) = fault.take() {
-                let mut held = hold(input);
-                if let Some(wait) = self.fail(&mut held, &fault)? {
-                    self.books.held.push(self.draft, &held, wait);
-                }
-                return Ok(Some(taken + 1));
-            } else {
-                return Ok(Some(taken));
-            }
-        }
-        Ok(Some(inputs.len()))
+        slot.take_if(|_| !has_more);
+        Ok(Some(()))
     }
 
-    /// The first records, as far as there is room to hold back those that must wait; and the others among them.
-    fn sift<'i>(&self, inputs: &'i [Input]) -> (&'i [Input], Cow<'i, [Input]>) {
-        let held = &self.books.held;
-        if held.count() == 0 {
-            return (inputs, inputs.into());
+    fn read_input(&mut self, input: usize, backlog: &mut Backlog) -> Stepped {
+        let books = &mut *self.books;
+        let is_quiet = backlog.is_confirmed
+            && backlog.end == books.progress.inputs[input].offset
+            && backlog.tide.is_some_and(|tide| tide.index <= books.timeline.tide_index(input));
+        if is_quiet {
+            books.timeline.rest(&mut books.progress, input);
+            return Ok(Some(()));
         }
-        let (mut room, mut bytes, mut free) = (self.books.held_room(), held.bytes(), Vec::new());
-        let mut sifted = 0;
-        for input in inputs.iter().take(SIFTED_MAX) {
-            match held.blocks(&input.1) {
-                _ if room == 0 || bytes >= held::BYTES_MAX => break,
-                true => (room, bytes) = (room - 1, bytes + input.1.size()),
-                false => free.push(input.clone()),
-            }
-            sifted += 1;
-        }
-        (&inputs[..sifted], free.into())
+        let taken = if books.sorts() { self.sort(input, backlog)? } else { self.hand_over(input, backlog)? };
+        let (Some(taken), TaskBooks { progress, timeline, .. }) = (taken, &mut *self.books) else { return Ok(None) };
+        let (offset, read) = (backlog.advance(taken), &mut progress.inputs[input]);
+        assert!(offset >= read.offset, "input is read once");
+        (read.offset, read.expired_unread) = (offset, read.expired_unread + mem::take(&mut backlog.expired));
+        backlog
+            .tide
+            .filter(|_| backlog.is_empty())
+            .into_iter()
+            .for_each(|tide| timeline.take_tide(progress, input, tide));
+        Ok(Some(()))
     }
 
-    /// Drafts the state and the outputs of the records that the guest has done.
-    fn run(&mut self, inputs: &[Input], attempt: u32) -> Result<Ran> {
-        if inputs.is_empty() {
-            return Ok(Some((0, None)));
+    fn sort(&mut self, input: usize, backlog: &mut Backlog) -> Stepped<usize> {
+        let (TaskBooks { progress, timeline, sorter, .. }, (records, leads)) = (&mut *self.books, backlog.peek()?);
+        let mut reading = timeline.reading(progress, input);
+        for (record, &lead) in records.iter().zip(leads) {
+            let horizon = reading.take(record.timestamp(), lead).max(progress.horizon_forced);
+            sorter.push(self.draft, progress, record, horizon);
         }
-        let (partition, progress) = (self.books.partition, &mut self.books.progress);
-        let generation = progress.state_generation;
-        let effects =
-            match self.guest.run(Run { partition, inputs, attempt }, &States { draft: self.draft, generation }) {
-                Ok(effects) => effects,
-                Err(RunError::Crowded) => return Ok(None),
-                Err(RunError::State(error)) => return Err(error),
+        reading.keep(progress, input);
+        Ok(Some(records.len()))
+    }
+
+    /// Runs records as they come, each at the watermark that it brings about.
+    fn hand_over(&mut self, input: usize, backlog: &mut Backlog) -> Stepped<usize> {
+        let (books, (records, leads)) = (&*self.books, backlog.peek()?);
+        let count = records.len().min(self.guest.appetite());
+        let (records, mut reading) = (&mut records[..count], books.timeline.reading(&books.progress, input));
+        let (mut ahead, mut held) = (reading, books.held.earliest().unwrap_or(i64::MAX));
+        let (forced, mut watermark) = (books.progress.horizon_forced, books.progress.watermark);
+        for (record, &lead) in records.iter_mut().zip(leads) {
+            let timestamp = record.timestamp();
+            watermark = watermark.max(ahead.take(timestamp, lead).max(forced).min(held));
+            record.watermark = watermark;
+            if let Cause::Record { is_late, .. } = &mut record.cause {
+                *is_late = timestamp < watermark;
+            }
+            if books.held.blocks(&record.record) {
+                held = held.min(timestamp);
+            }
+        }
+
+        let Some(taken) = self.among_timers(records, watermark)? else { return Ok(None) };
+        for (record, &lead) in records[..taken].iter().zip(leads) {
+            reading.take(record.timestamp(), lead);
+            self.books.progress.inputs[input].late +=
+                u64::from(matches!(record.cause, Cause::Record { is_late: true, .. }));
+        }
+        reading.keep(&mut self.books.progress, input);
+        Ok(Some(taken))
+    }
+
+    /// Runs the sorted records and the timers that the watermark has reached.
+    fn pass_time(&mut self) -> Stepped {
+        let books = &mut *self.books;
+        if !books.has_due_events() {
+            books.timeline.keep_pace(&mut books.progress);
+        }
+        let (limit, watermark) = (books.limit(), books.progress.watermark);
+        let first = books.sorter.first(self.draft, &books.progress, limit, self.guest.appetite())?;
+        let (spots, records): (Vec<_>, Vec<_>) = first
+            .into_iter()
+            .map(|(spot, record)| (spot, Event { watermark: watermark.max(spot.time), ..record }))
+            .unzip();
+        let until = records.last().map_or(books.reach(), |last| last.watermark);
+        let taken = self.among_timers(&records, until)?;
+        self.books.sorter.release(self.draft, &mut self.books.progress, &spots, taken.unwrap_or(0));
+        Ok(taken.map(drop))
+    }
+
+    /// Runs records along with the timers that are due by `until`, each before the first record whose watermark has reached it.
+    /// Returns how many of the records it has dealt with.
+    fn among_timers(&mut self, records: &[Event], until: i64) -> Stepped<usize> {
+        let TaskBooks { timers, progress, .. } = &mut *self.books;
+        let due = timers.due(self.draft, progress, Clock::Event, until, self.guest.appetite())?;
+        // There may be more than were read, and no record may overtake those.
+        let unread = timers.earliest(Clock::Event);
+        let mut events = Cow::Borrowed(
+            &records[..records.partition_point(|record| unread.is_none_or(|time| record.watermark < time))],
+        );
+        if !due.is_empty() {
+            let (mut merged, mut rest) = (Vec::with_capacity(events.len() + due.len()), events.iter().peekable());
+            for (time, timer) in &due {
+                merged.extend(std::iter::from_fn(|| rest.next_if(|record| record.watermark < *time)).cloned());
+                merged.push(timer.clone());
+            }
+            merged.extend(rest.cloned());
+            events = merged.into();
+        }
+        let taken = self.take(&events, None)?;
+        let fired =
+            events[..taken.unwrap_or(0)].iter().filter(|event| matches!(event.cause, Cause::Timer { .. })).count();
+        due.get(fired).into_iter().for_each(|&(time, _)| self.books.timers.put_back(Clock::Event, time));
+        Ok(taken.map(|taken| taken - fired))
+    }
+
+    fn ring(&mut self) -> Stepped {
+        let TaskBooks { timers, progress, clock, .. } = &mut *self.books;
+        let due = timers.due(self.draft, progress, Clock::Wall, clock.now(), self.guest.appetite())?;
+        let (times, events): (Vec<_>, Vec<_>) = due.into_iter().unzip();
+        let taken = self.take(&events, None)?;
+        times.get(taken.unwrap_or(0)).into_iter().for_each(|&time| self.books.timers.put_back(Clock::Wall, time));
+        Ok(taken.map(drop))
+    }
+
+    fn replay(&mut self) -> Stepped {
+        let (books, from) = (&*self.books, self.books.replay_from);
+        let mut topics = Vec::from_iter(books.function.inputs.iter().map(|input| input.topic).chain([TIMERS_TOPIC]));
+        topics.sort_unstable();
+        let mut letters = Vec::new();
+        for from in topics.into_iter().filter(|&topic| topic >= from.0).map(|topic| books.origin((topic, 0).max(from)))
+        {
+            letters =
+                self.draft.replays(from, SIFTED_MAX, |origin| !books.held.has_replay((origin.topic, origin.offset)))?;
+            if !letters.is_empty() {
+                break;
+            }
+        }
+        let (mut positions, mut events) = (Vec::new(), Vec::new());
+        for (origin, letter) in letters {
+            let is_late = letter.record.as_ref().is_some_and(|record| record.timestamp() < books.progress.watermark);
+            let held = HeldRecord {
+                topic: origin.topic,
+                record: letter.record,
+                timer: letter.timer,
+                is_late,
+                ..HeldRecord::default()
             };
-        for (key, state) in effects.states {
-            progress.stateful |= state.is_some();
-            states::write(self.draft, generation, key.as_deref(), state);
+            positions.push((origin.topic, origin.offset));
+            events.push(self.event_of(&held)?);
         }
-        self.send(effects.outputs);
-        Ok(Some((effects.done, effects.fault)))
-    }
-
-    /// Outputs go by their own key. Those without one keep the input's order, by staying in one partition.
-    fn send(&mut self, outputs: Vec<(u32, Record)>) {
-        let mut open = BTreeMap::<Place, BatchBuilder>::new();
-        for (output, record) in outputs {
-            let (topic, partitions) = self.outputs[output as usize];
-            let by_key = |key: &bytes::Bytes| partition_for_key(key, partitions);
-            let place = (topic, record.key.as_ref().map_or(self.books.partition % partitions, by_key));
-            let parcel = open.entry(place).or_default();
-            if parcel.size() >= PARCEL_BYTES {
-                self.draft.send(place, &mem::take(parcel).finish(Compression::None));
-            }
-            parcel.push(&record);
-        }
-        open.into_iter().for_each(|(place, parcel)| self.draft.send(place, &parcel.finish(Compression::None)));
-    }
-
-    fn finish(&mut self, offset: u64, is_replay: bool) -> Result<()> {
-        if is_replay {
-            return self.draft.resolve(self.books.origin(offset));
-        }
-        self.books.progress.dead_letter_run = 0;
-        Ok(())
-    }
-
-    /// Counts a failed attempt. Returns the wait before the next, unless the record has become a dead letter.
-    fn fail(&mut self, held: &mut HeldRecord, fault: &Fault) -> Result<Option<Duration>> {
-        let (function, now) = (self.books.function.clone(), self.books.clock.now());
-        let retries = Retries::of(function.retries);
-        (held.attempts, held.error) = (held.attempts + 1, format!("the function {fault}"));
-        if !fault.is_final() && held.attempts < retries.attempts_max {
-            let wait = retries.backoff(held.attempts);
-            held.due = now.saturating_add(wait.as_millis() as i64);
-            return Ok(Some(wait));
-        }
-        let record = held.record.take().unwrap_or_default();
-        let (origin, topic) = (self.books.origin(record.offset), &function.inputs[0].name);
-        let verdict = Verdict {
-            group: &function.name,
-            dead_letter_topic: function.dead_letter_topic,
-            topic,
-            version: function.version,
-            attempts: held.attempts,
-            error: held.error.clone(),
-            now,
-        };
-        self.draft.bury(origin, record, verdict)?;
-
-        // A replay that fails makes no new dead letter, and is no reason to stop the live records.
-        let run = &mut self.books.progress.dead_letter_run;
-        *run = run.saturating_add((!held.is_replay).into());
-        if !held.is_replay && (1..=*run).contains(&function.dead_letter_run_max) {
-            let (partition, error) = (origin.partition, &held.error);
-            self.books.progress.failure = Some(format!(
-                "{run} records in a row of {topic} partition {partition} became dead letters, the last because {error}"
-            ));
-        }
-        Ok(None)
+        let Some(taken) = self.take(&events, Some(&positions))? else { return Ok(None) };
+        self.books.replay_from = positions.get(taken).or(positions.last()).copied().unwrap_or_default();
+        Ok(Some(()))
     }
 }

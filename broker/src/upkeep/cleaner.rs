@@ -195,11 +195,13 @@ impl Job {
 
     /// Ids outlive their records, or an old value that was sent again would supersede the latest.
     fn ids_of(&self, entry: Entry) -> Option<Entry> {
-        let Envelope { kind: kind::BATCH | kind::IDS, append_time, ref tags, .. } = entry.envelope else { return None };
+        let Envelope { kind: kind::BATCH | kind::TAGS, append_time, ref tags, .. } = entry.envelope else {
+            return None;
+        };
         let stays = append_time >= self.compaction.ids_from
             && BatchTags::decode(tags.clone()).is_ok_and(|tags| !tags.ids.is_empty());
         stays.then(|| Entry {
-            envelope: Envelope { kind: kind::IDS, offset_count: 0, ..entry.envelope },
+            envelope: Envelope { kind: kind::TAGS, offset_count: 0, ..entry.envelope },
             payload: Bytes::new(),
             ..entry
         })

@@ -4,6 +4,7 @@ mod borrower;
 mod cleaner;
 mod janitor;
 mod lender;
+mod pledges;
 mod repair;
 mod retention;
 mod scrubber;
@@ -35,6 +36,7 @@ pub async fn run(broker: Arc<Broker>) -> anyhow::Error {
     jobs.spawn(coordinator::supervise(broker.clone()));
     jobs.spawn(ids::follow(broker.clone()));
     jobs.spawn(retention::enforce(broker.clone()));
+    jobs.spawn(pledges::withdraw(broker.clone()));
     jobs.spawn(janitor::sweep(broker.clone()));
     jobs.spawn(cleaner::clean(broker.clone()));
     jobs.spawn(repair::rebuild(broker.clone()));

@@ -234,7 +234,13 @@ async fn export(
     out: Output,
 ) -> Result<()> {
     // The first page comes before the file is touched, so that a wrong name loses no earlier export.
-    let mut letters = pin!(client.dead_letters(group, filter));
+    let is_record = |letter: &DeadLetter| {
+        letter.timer.iter().for_each(|_| {
+            note(format_args!("warning: {} is a timer, which can be replayed but not exported", id_of(letter)))
+        });
+        std::future::ready(letter.timer.is_none())
+    };
+    let mut letters = pin!(client.dead_letters(group, filter).try_filter(is_record));
     let (mut next, mut count) = (letters.try_next().await?, 0);
     let mut lines: BufWriter<Box<dyn Write>> = BufWriter::new(match &path {
         Some(path) => Box::new(File::create(path).with_context(|| format!("cannot write {}", path.display()))?),
@@ -262,7 +268,7 @@ fn id_of(letter: &DeadLetter) -> String {
     format!("{}:{}", letter.partition, letter.record.as_ref().map_or(0, |record| record.offset))
 }
 
-fn to_json(letter: DeadLetter) -> Value {
+pub fn to_json(letter: DeadLetter) -> Value {
     let mut value = json!({
         "id": id_of(&letter),
         "topic": letter.topic,
@@ -272,6 +278,7 @@ fn to_json(letter: DeadLetter) -> Value {
         "failed_at": letter.failed_at,
         "replays_failed": letter.replays_failed,
         "replaying": letter.replaying,
+        "timer": letter.timer.as_ref().map(|timer| json!({"name": timer.name, "clock": if timer.is_wall { "wall" } else { "event" }})),
     });
     value["record"] = json!(original(letter));
     value
@@ -289,13 +296,14 @@ fn to_row(letter: DeadLetter) -> [String; 6] {
     ]
 }
 
-fn to_text(letter: DeadLetter) -> String {
+pub fn to_text(letter: DeadLetter) -> String {
     let (offset, Record { key, value, headers, timestamp }) = to_record(letter.record.unwrap_or_default());
     let mut lines = vec![
         ("Origin", format!("offset {offset} of {} partition {}", letter.topic, letter.partition)),
         ("Error", inert(&letter.error)),
         ("Failed", format!("{}, after {}", time(letter.failed_at), counted(letter.attempts.into(), "attempt"))),
     ];
+    lines.extend(letter.timer.map(|timer| ("Timer", format!("{:?}", timer.name))));
     lines.extend((letter.version > 0).then(|| ("Version", letter.version.to_string())));
     lines.push((
         "Replays",

@@ -3,6 +3,7 @@
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use bytesize::ByteSize;
 use cauce_client::{
     Client, NewGroup, Reset, Start,
     v1::{DescribeGroupResponse, Group, GroupKind, GroupState, RetryPolicy, StateChoice},
@@ -12,7 +13,7 @@ use serde_json::{Value, json};
 use crate::{
     args,
     contexts::Target,
-    output::{Output, cell, confirm, counted, note, table},
+    output::{Output, cell, confirm, counted, note, table, time},
 };
 
 #[derive(clap::Subcommand)]
@@ -193,11 +194,16 @@ pub fn to_json(group: &DescribeGroupResponse) -> Value {
             "undelivered_batches": partition.undelivered_batches,
             "outputs_dropped": partition.outputs_dropped,
             "expired_unread": partition.expired_unread,
+            "late": partition.late,
+            "released_early": partition.released_early,
             "paused": partition.paused,
             "stuck": partition.stuck,
         })
     });
     let members = group.members.iter().map(|m| json!({"name": m.name, "topic": m.topic, "partitions": m.partitions}));
+    let tasks = group.tasks.iter().map(|task| {
+        json!({"partition": task.partition, "watermark": task.watermark, "idle": task.idle, "state_bytes": task.state_bytes, "timers": task.timers})
+    });
     let mut value = settings_to_json(&group.group.clone().unwrap_or_default());
     for (name, field) in [
         ("state", state(group).into()),
@@ -205,6 +211,9 @@ pub fn to_json(group: &DescribeGroupResponse) -> Value {
         ("lag_seconds", seconds(group.lag_ms).into()),
         ("expired_unread", group.expired_unread.into()),
         ("skipped", group.skipped.into()),
+        ("late", late(group).into()),
+        ("released_early", released_early(group).into()),
+        ("tasks", Value::from_iter(tasks)),
         ("dead_letters", group.dead_letters.into()),
         ("replays", group.replays.into()),
         ("dead_letters_replayed", group.dead_letters_replayed.into()),
@@ -230,12 +239,24 @@ pub fn to_text(group: &DescribeGroupResponse) -> String {
         ("Dead letters replayed", group.dead_letters_replayed),
         ("Dead letters discarded", group.dead_letters_discarded),
         ("Dead letters superseded by a reset", group.dead_letters_superseded),
+        ("Late records", late(group)),
+        ("Records released before the watermark, for lack of room", released_early(group)),
         ("Records skipped by a reset", group.skipped),
         ("Records that expired before it had read them", group.expired_unread),
         ("Outputs dropped because their topic was deleted", group.partitions.iter().map(|p| p.outputs_dropped).sum()),
         ("Spare members", group.members.iter().filter(|member| member.partitions == 0).count() as u64),
     ] {
         text.extend((count > 0).then(|| format!("{what}: {count}.\n")));
+    }
+    if let Some(watermark) = group.tasks.iter().filter_map(|task| task.watermark).min() {
+        let (state, timers) =
+            group.tasks.iter().fold((0, 0), |(state, timers), task| (state + task.state_bytes, timers + task.timers));
+        text += &format!(
+            "Its earliest watermark is {}. It has {} of state and {}.\n",
+            time(watermark),
+            ByteSize(state),
+            counted(timers, "timer")
+        );
     }
     let rows = group.partitions.iter().map(|p| {
         let [partition, offset, end, lag] =
@@ -303,6 +324,14 @@ fn kind(group: &Group) -> &'static str {
         GroupKind::Queue => "queue",
         GroupKind::Unspecified => "unknown",
     }
+}
+
+fn late(group: &DescribeGroupResponse) -> u64 {
+    group.partitions.iter().map(|partition| partition.late).sum()
+}
+
+fn released_early(group: &DescribeGroupResponse) -> u64 {
+    group.partitions.iter().map(|partition| partition.released_early).sum()
 }
 
 fn seconds(milliseconds: u64) -> f64 {

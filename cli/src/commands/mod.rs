@@ -12,4 +12,5 @@ pub mod group;
 pub mod produce;
 pub mod quota;
 pub mod serve;
+pub mod state;
 pub mod topic;

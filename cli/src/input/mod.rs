@@ -42,7 +42,7 @@ impl Row {
     }
 }
 
-type Rows = Box<dyn Iterator<Item = Result<Row>>>;
+pub type Rows = Box<dyn Iterator<Item = Result<Row>>>;
 
 pub struct Input {
     /// An error names its line.

@@ -1,12 +1,26 @@
 //! How values become bytes and back.
 
-use serde::{Serialize, de::DeserializeOwned};
+use std::iter;
+
+use serde::{
+    Serialize,
+    de::{
+        DeserializeOwned,
+        value::{MapAccessDeserializer, MapDeserializer},
+    },
+};
+use serde_json::value::RawValue;
 
 use crate::{Error, Result};
 
 /// A type that a record's value can be read as. Implement it for a format other than JSON.
 pub trait Decode: Sized {
     fn decode(value: Option<&[u8]>) -> Result<Self>;
+
+    /// For a function whose inputs have different formats.
+    fn decode_from(_input: &str, value: Option<&[u8]>) -> Result<Self> {
+        Self::decode(value)
+    }
 }
 
 /// A type that can be written as a record's value. Implement it for a format other than JSON.
@@ -18,10 +32,40 @@ pub trait Encode {
 /// An absent value reads as JSON's `null`, so `Option<T>` accepts tombstones.
 impl<T: DeserializeOwned> Decode for T {
     fn decode(value: Option<&[u8]>) -> Result<Self> {
-        serde_json::from_slice(value.unwrap_or(b"null")).map_err(|error| {
-            Error::reject(format_args!("the value is not the JSON that the function expects: {error}"))
-        })
+        serde_json::from_slice(value.unwrap_or(b"null")).map_err(unexpected)
     }
+}
+
+/// The input of a function that has several: an enum with a variant for each, named as the input is.
+///
+/// ```
+/// # use cauce_guest::prelude::*;
+/// #[derive(Deserialize)]
+/// #[serde(rename_all = "lowercase")]
+/// enum Event {
+///     Payments { cents: u64 },
+///     Refunds { reason: String },
+/// }
+/// type Input = ByInput<Event>;
+/// ```
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ByInput<E>(pub E);
+
+impl<E: DeserializeOwned> Decode for ByInput<E> {
+    fn decode(value: Option<&[u8]>) -> Result<Self> {
+        Self::decode_from("", value)
+    }
+
+    fn decode_from(input: &str, value: Option<&[u8]>) -> Result<Self> {
+        let value: &RawValue = serde_json::from_slice(value.unwrap_or(b"null")).map_err(unexpected)?;
+        E::deserialize(MapAccessDeserializer::new(MapDeserializer::new(iter::once((input, value)))))
+            .map(Self)
+            .map_err(unexpected)
+    }
+}
+
+fn unexpected(error: serde_json::Error) -> Error {
+    Error::reject(format_args!("the value is not the JSON that the function expects: {error}"))
 }
 
 impl<T: Serialize> Encode for T {
@@ -48,6 +92,23 @@ impl Encode for Raw {
     }
 }
 
+/// A key's state as an earlier version of the function left it.
+pub struct Stored<'a> {
+    pub(crate) version: u32,
+    pub(crate) bytes: &'a [u8],
+}
+
+impl Stored<'_> {
+    pub fn version(&self) -> u32 {
+        self.version
+    }
+
+    /// Reads it as the type that it had in that version.
+    pub fn decode<S: DeserializeOwned>(&self) -> Result<S> {
+        decode_state(self.bytes)
+    }
+}
+
 pub(crate) fn encode_state(state: &impl Serialize, buffer: &mut Vec<u8>) -> Result<()> {
     buffer.clear();
     rmp_serde::encode::write_named(buffer, state)
@@ -56,7 +117,6 @@ pub(crate) fn encode_state(state: &impl Serialize, buffer: &mut Vec<u8>) -> Resu
 
 /// State that does not decode is an error. Starting the key afresh would silently change every later answer.
 pub(crate) fn decode_state<S: DeserializeOwned>(bytes: &[u8]) -> Result<S> {
-    rmp_serde::from_slice(bytes).map_err(|error| {
-        Error::retry(format_args!("the key's stored state does not fit the function's State: {error}"))
-    })
+    rmp_serde::from_slice(bytes)
+        .map_err(|error| Error::retry(format_args!("the key's stored state does not fit the function's type: {error}")))
 }

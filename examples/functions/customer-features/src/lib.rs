@@ -17,11 +17,11 @@ struct Payment {
 #[serde(rename_all = "SCREAMING_SNAKE_CASE")]
 struct Features {
     transaction_id: Value,
-    customer_id_nb_tx_1day_window: u32,
+    customer_id_nb_tx_1day_window: usize,
     customer_id_avg_amount_1day_window: f64,
-    customer_id_nb_tx_7day_window: u32,
+    customer_id_nb_tx_7day_window: usize,
     customer_id_avg_amount_7day_window: f64,
-    customer_id_nb_tx_30day_window: u32,
+    customer_id_nb_tx_30day_window: usize,
     customer_id_avg_amount_30day_window: f64,
 }
 
@@ -30,14 +30,17 @@ struct CustomerFeatures;
 
 impl Function for CustomerFeatures {
     type Input = Payment;
-    type State = Vec<(Timestamp, f64)>;
+    type State = Sliding<f64>;
     type Output = Features;
 
     fn on_record(&self, payment: Payment, history: &mut Self::State, cx: &mut Context<Self>) -> Result<()> {
         let now = cx.now();
-        history.retain(|&(at, _)| at > now - 30 * DAY);
-        history.push((now, payment.tx_amount));
-        let [day, week, month] = [1, 7, 30].map(|days| Window::over(history, now - days * DAY, now));
+        history.forget_until(now - 30 * DAY);
+        history.push(now, payment.tx_amount);
+        let [day, week, month] = [1, 7, 30].map(|days| {
+            let payments = history.between(now - days * DAY, now);
+            Summary { count: payments.count(), mean: payments.sum(|&amount| amount) / payments.count() as f64 }
+        });
         cx.emit(Features {
             transaction_id: payment.transaction_id,
             customer_id_nb_tx_1day_window: day.count,
@@ -52,18 +55,9 @@ impl Function for CustomerFeatures {
 }
 export!(CustomerFeatures);
 
-struct Window {
-    count: u32,
+struct Summary {
+    count: usize,
     mean: f64,
-}
-
-impl Window {
-    /// Leaves out `start` and takes in `end`.
-    fn over(history: &[(Timestamp, f64)], start: Timestamp, end: Timestamp) -> Self {
-        let inside = history.iter().filter(|&&(at, _)| start < at && at <= end);
-        let (count, sum) = inside.fold((0, 0.0), |(count, sum), (_, amount)| (count + 1, sum + amount));
-        Self { count, mean: sum / f64::from(count) }
-    }
 }
 
 #[test]

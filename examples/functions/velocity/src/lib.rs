@@ -3,20 +3,20 @@
 use cauce_guest::prelude::*;
 
 #[derive(Serialize, Deserialize)]
-struct Payment {
+pub struct Payment {
     #[serde(default)]
     cents: u64,
 }
 
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
-struct Alert {
+pub struct Alert {
     payments: usize,
     cents: u64,
 }
 
 #[derive(Deserialize)]
 #[serde(default)]
-struct Velocity {
+pub struct Velocity {
     payments_max: usize,
     window: Duration,
 }
@@ -29,22 +29,26 @@ impl Default for Velocity {
 
 impl Function for Velocity {
     type Input = Payment;
-    type State = Vec<(Timestamp, u64)>;
+    type State = Sliding<u64>;
     type Output = Alert;
 
-    fn on_record(&self, payment: Payment, recent: &mut Self::State, cx: &mut Context<Self>) -> Result<()> {
-        recent.retain(|&(at, _)| cx.now() < at + self.window);
-        recent.push((cx.now(), payment.cents));
-        if recent.len() > self.payments_max {
-            cx.emit(Alert { payments: recent.len(), cents: recent.iter().map(|&(_, cents)| cents).sum() });
+    fn on_record(&self, payment: Payment, recent: &mut Sliding<u64>, cx: &mut Context<Self>) -> Result<()> {
+        let (start, now) = (cx.now() - self.window, cx.now());
+        recent.forget_until(start);
+        recent.push(now, payment.cents);
+        let latest = recent.latest().unwrap_or(now);
+        let burst = recent.between(start, latest);
+        if burst.count() > self.payments_max {
+            cx.emit(Alert { payments: burst.count(), cents: burst.sum(|&cents| cents) });
         }
+        cx.expire_at(latest + self.window); // A quiet card is forgotten.
         Ok(())
     }
 }
 export!(Velocity);
 
 #[test]
-fn a_burst_alerts_until_it_leaves_the_window() -> Result<()> {
+fn a_burst_alerts_and_a_quiet_card_is_forgotten() -> Result<()> {
     let window = Duration::from_secs(60);
     let mut rule = Harness::new(Velocity { payments_max: 2, window });
     for card in ["ann", "bob", "ann", "ann"] {
@@ -54,6 +58,7 @@ fn a_burst_alerts_until_it_leaves_the_window() -> Result<()> {
     assert_eq!(rule.take_output("bob"), []);
 
     rule.advance(window)?;
+    assert_eq!(rule.state("ann"), None);
     rule.send("ann", Payment { cents: 500 })?;
     assert_eq!(rule.take_output("ann"), []);
     Ok(())

@@ -1,0 +1,86 @@
+//! What a task sends: its guest's records, and pledges of how old its later ones can be.
+
+use std::{collections::BTreeMap, mem, time::Duration};
+
+use cauce_proto::internal::Pledge;
+use cauce_record::{BatchBuilder, Compression, Record, limits::RECORD_BYTES_MAX, partitioner::partition_for_key};
+use cauce_runtime::NO_WATERMARK;
+use tokio::time::Instant;
+
+use crate::ledger::{Draft, Place};
+
+/// A parcel takes no more records once it is this large, so with one more it is still a legal batch.
+const PARCEL_BYTES: usize = RECORD_BYTES_MAX;
+/// Between the rounds of pledges to the partitions that get no records.
+const INTERVAL_MIN: Duration = Duration::from_millis(200);
+/// That grows with their number, so that a function sends at most 500 a second.
+const INTERVAL_PER_PLEDGE: Duration = Duration::from_millis(2);
+/// And it is this much longer while no function reads them.
+const UNREAD_FACTOR: u32 = 25;
+
+#[derive(Default)]
+pub struct Outputs {
+    /// The id and partition count of each of the function's outputs.
+    topics: Vec<(u64, u32)>,
+    /// The last that each partition was sent.
+    pledged: BTreeMap<Place, Pledge>,
+    /// The last that all were, and when.
+    round: Option<(Pledge, Instant)>,
+}
+
+impl Outputs {
+    pub fn new(topics: Vec<(u64, u32)>) -> Self {
+        Self { topics, ..Self::default() }
+    }
+
+    /// Records go by their own key. Those without one keep the input's order, by staying in one partition.
+    pub fn send(&mut self, draft: &mut Draft, records: Vec<(u32, Record)>, pledge: Pledge) {
+        let mut open = BTreeMap::<Place, BatchBuilder>::new();
+        for (output, record) in records {
+            let (topic, partitions) = self.topics[output as usize];
+            let by_key = |key: &bytes::Bytes| partition_for_key(key, partitions);
+            let place = (topic, record.key.as_ref().map_or(pledge.task % partitions, by_key));
+            let parcel = open.entry(place).or_default();
+            if parcel.size() >= PARCEL_BYTES {
+                // The new pledge holds only once the rest of these records has been sent.
+                let watermark = self.pledged.get(&place).map_or(NO_WATERMARK, |last| last.watermark);
+                draft.send(
+                    place,
+                    Some(&mem::take(parcel).finish(Compression::None)),
+                    Some(Pledge { watermark, ..pledge }),
+                );
+            }
+            parcel.push(&record);
+        }
+        for (place, parcel) in open {
+            draft.send(place, Some(&parcel.finish(Compression::None)), Some(pledge));
+            self.pledged.insert(place, pledge);
+        }
+    }
+
+    /// When to [`announce`](Self::announce) this pledge, unless that has been done.
+    pub fn round_at(&self, pledge: Pledge, are_read: bool) -> Option<Instant> {
+        let partitions: u32 = self.topics.iter().map(|(_, partitions)| partitions).sum();
+        match self.round {
+            _ if partitions == 0 => None,
+            Some((last, _)) if last == pledge => None,
+            // Readers go on without a task that is idle, so they must hear at once that it no longer is.
+            Some((last, at)) if pledge.is_idle || !last.is_idle => {
+                let interval = INTERVAL_MIN.max(INTERVAL_PER_PLEDGE * partitions * pledge.tasks);
+                Some(at + interval * if are_read { 1 } else { UNREAD_FACTOR })
+            }
+            _ => Some(Instant::now()),
+        }
+    }
+
+    pub fn announce(&mut self, draft: &mut Draft, pledge: Pledge) {
+        for place in
+            self.topics.iter().flat_map(|&(topic, partitions)| (0..partitions).map(move |partition| (topic, partition)))
+        {
+            if self.pledged.insert(place, pledge) != Some(pledge) {
+                draft.send(place, None, Some(pledge));
+            }
+        }
+        self.round = Some((pledge, Instant::now()));
+    }
+}

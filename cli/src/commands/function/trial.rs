@@ -1,0 +1,175 @@
+//! `cauce function test`
+
+use std::{env, iter::Peekable, path::PathBuf, time::Duration};
+
+use anyhow::{Context, Result, ensure};
+use cauce_broker::{Happening, Trial};
+use cauce_client::{Deployment, Record, limits::RECORD_BYTES_MAX};
+use serde_json::json;
+
+use super::{
+    deploy::{Options, read_module},
+    logs::dropped_note,
+};
+use crate::{
+    args,
+    commands::{dlq, state::KeyState},
+    contexts::user_dir,
+    input::{Fields, Form, Input, Rows, Source},
+    output::{Output, counted, inert, note, time},
+    record_json::{RecordJson, readable},
+};
+
+#[derive(clap::Args)]
+#[group(id = "test")]
+#[command(
+    after_help = "It runs one task on all the records, taking them from several files in the order of their times. The \
+    clock stands still meanwhile, and no retry waits. It fails if any record becomes a dead letter."
+)]
+pub struct Args {
+    /// A .wasm file
+    module: PathBuf,
+    /// An input as CSV or JSON Lines, with the name that the code has for it; repeat it for each
+    #[arg(long, value_name = "[NAME=]FILE", required_unless_present = "records")]
+    file: Vec<String>,
+    /// The field whose text is each record's key
+    #[arg(long, value_name = "FIELD", requires = "file")]
+    key: Option<String>,
+    /// The field that has each record's time, in ISO 8601
+    #[arg(long, value_name = "FIELD", requires = "file")]
+    time: Option<String>,
+    /// An input as whole records, as `consume --json` prints them; repeat it for each
+    #[arg(long, value_name = "[NAME=]FILE")]
+    records: Vec<String>,
+    /// A lookup table, as whole records; repeat it for each
+    #[arg(long, value_name = "NAME=FILE")]
+    table: Vec<String>,
+    /// The name of an output; repeat it for each
+    #[arg(long, value_name = "NAME", default_value = "output")]
+    output: Vec<String>,
+    /// The wall clock's time, which records without one get
+    #[arg(long, value_name = "TIME", value_parser = args::time, default_value = "1970-01-01")]
+    clock: i64,
+    /// How long the clock runs on after the last record, with every input idle
+    #[arg(long, value_name = "TIME", value_parser = humantime::parse_duration, default_value = "0s")]
+    advance: Duration,
+    /// Print the state at the end
+    #[arg(long)]
+    state: bool,
+    /// How many records arrive together. It must make no difference to the results
+    #[arg(long, value_name = "N", default_value_t = 1000, value_parser = clap::value_parser!(u16).range(1..))]
+    batch: u16,
+    #[command(flatten)]
+    options: Options,
+}
+
+struct Feed {
+    name: String,
+    rows: Peekable<Rows>,
+}
+
+pub fn run(args: Args, out: Output) -> Result<()> {
+    let fields = Fields { key: args.key, time: args.time, id: None };
+    let inputs = args.file.iter().map(|text| Feed::open(text, Form::Rows(fields.clone())));
+    let mut inputs =
+        inputs.chain(args.records.iter().map(|text| Feed::open(text, Form::Records))).collect::<Result<Vec<_>>>()?;
+    let mut tables = args.table.iter().map(|text| Feed::open(text, Form::Records)).collect::<Result<Vec<_>>>()?;
+
+    let mut deployment = args.options.apply(Deployment::new("test").module(read_module(&args.module)?));
+    deployment = inputs.iter().map(|input| &input.name).fold(deployment, Deployment::input);
+    deployment = tables.iter().map(|table| &table.name).fold(deployment, Deployment::table);
+    // A deployment's own options can be used as they are.
+    deployment = args.output.iter().filter_map(|text| text.split('=').next()).fold(deployment, Deployment::output);
+    let scratch = tempfile::tempdir_in(env::temp_dir())?;
+    let cache = user_dir("XDG_CACHE_HOME", ".cache").map_or(scratch.path().into(), |dir| dir.join("modules"));
+    let mut trial = Trial::new(deployment.into(), cache, args.clock, |happening| show(happening, out))?;
+
+    for (number, table) in tables.iter_mut().enumerate() {
+        while let records @ [_, ..] = &table.take(args.batch, |_| true)?[..] {
+            trial.load(number, records)?;
+        }
+    }
+    let (mut open, mut count) = (Vec::from_iter(0..inputs.len()), 0);
+    loop {
+        let mut heads = Vec::from_iter(open.iter().map(|&input| (inputs[input].next_time(args.clock), input)));
+        heads.sort_unstable();
+        let Some(&(_, input)) = heads.first() else { break };
+        let comes_first = |record: &Record| {
+            heads.get(1).is_none_or(|&other| (Some(record.timestamp.unwrap_or(args.clock)), input) < other)
+        };
+        let records = inputs[input].take(args.batch, comes_first)?;
+        count += records.len() as u64;
+        if records.is_empty() {
+            open.retain(|&other| other != input);
+            trial.end(input)?;
+        } else {
+            trial.feed(input, &records)?;
+        }
+    }
+    trial.advance(args.advance)?;
+
+    let state = if args.state { KeyState::gather(trial.state()?) } else { Vec::new() };
+    state.iter().try_for_each(|key| {
+        out.show(&json!({"state": key}), format_args!("state {}", inert(&json!(key).to_string())))
+    })?;
+    let letters = trial.dead_letters()?;
+    for letter in &letters {
+        out.show(
+            &json!({"dead_letter": dlq::to_json(letter.clone())}),
+            format_args!("\n{}", dlq::to_text(letter.clone())),
+        )?;
+    }
+    let waiting = if trial.timers() > 0 {
+        format!(" {} not due yet: see --advance.", counted(trial.timers(), "timer"))
+    } else {
+        String::new()
+    };
+    note(format_args!("Ran {}, {} of them late.{waiting}", counted(count, "record"), trial.late()));
+    ensure!(letters.is_empty(), "there would be {}", counted(letters.len() as u64, "dead letter"));
+    Ok(())
+}
+
+fn show(happening: Happening, out: Output) -> Result<()> {
+    match happening {
+        Happening::Output(output, offset, record) if out.json => {
+            let mut value = json!(RecordJson::new(0, offset, record));
+            value["output"] = output.into();
+            out.show(&value, "")
+        }
+        Happening::Output(output, _, Record { key, value, timestamp, .. }) => {
+            let (key, value) = (readable(key.as_deref()), readable(value.as_deref()));
+            out.show(&(), format_args!("{} {} {key} {value}", inert(output), time(timestamp.unwrap_or_default())))
+        }
+        Happening::Log(line) => out.show(&json!({"log": line}), format_args!("log {}", inert(line))),
+        Happening::LogsDropped(count) => {
+            out.show(&json!({"logs_dropped": count}), format_args!("log {}", dropped_note(count)))
+        }
+    }
+}
+
+impl Feed {
+    fn open(text: &str, form: Form) -> Result<Self> {
+        let named = text.split_once('=').filter(|(name, _)| !name.contains('/') && !PathBuf::from(text).exists());
+        let (name, path) = named.unwrap_or(("input", text));
+        let input = Input::check(Source::open(Some(path.into()))?, form, u32::MAX).context("nothing was run")?;
+        Ok(Self { name: name.to_owned(), rows: input.rows.peekable() })
+    }
+
+    /// `None` at its end, or at an error.
+    fn next_time(&mut self, clock: i64) -> Option<i64> {
+        Some(self.rows.peek()?.as_ref().ok()?.record.timestamp.unwrap_or(clock))
+    }
+
+    fn take(&mut self, count_max: u16, is_wanted: impl Fn(&Record) -> bool) -> Result<Vec<Record>> {
+        let (mut records, mut bytes) = (Vec::new(), 0);
+        while records.len() < count_max.into() && bytes < RECORD_BYTES_MAX {
+            let Some(row) = self.rows.next_if(|row| row.as_ref().map_or(true, |row| is_wanted(&row.record))) else {
+                break;
+            };
+            let record = row?.record;
+            bytes += record.size();
+            records.push(record);
+        }
+        Ok(records)
+    }
+}
