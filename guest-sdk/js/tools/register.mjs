@@ -1,0 +1,5 @@
+// For `node --import`.
+
+import { register } from "node:module";
+
+register("./hooks.mjs", import.meta.url);
