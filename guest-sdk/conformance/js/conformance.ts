@@ -6,11 +6,12 @@ type Key = [number, string];
 
 type Step =
   | ["add", number]
-  | ["total" | "label" | "context" | "reject" | "crash"]
+  | ["total" | "label" | "context" | "reject" | "crash" | "clock" | "random"]
   | ["side", value: unknown]
   | ["send", key: string | null, timestamp: number]
   | ["timer", name: string, timestamp: number]
   | ["wall", name: string, milliseconds: number]
+  | ["again", delay: number, until: number]
   | ["cancel", name: string]
   | ["expire", timestamp: number]
   | ["put", map: string, Key, value: unknown]
@@ -19,7 +20,7 @@ type Step =
   | ["fill", map: string, count: number]
   | ["count", map: string]
   | ["look-up", table: string, key: string]
-  | ["log", text: string]
+  | ["log" | "print" | "warn", text: string]
   | ["retry", attempts: number];
 
 export default defineFunction({
@@ -75,6 +76,9 @@ function take(step: Step, cx: Context<{ total: number }, { label: string }>): vo
     case "wall":
       cx.setWallTimer(step[2], step[1]);
       break;
+    case "again":
+      if (cx.now < step[2]) cx.setTimer(cx.now + step[1], cx.timer ?? "");
+      break;
     case "cancel":
       cx.cancelTimer(step[1]);
       break;
@@ -114,6 +118,19 @@ function take(step: Step, cx: Context<{ total: number }, { label: string }>): vo
       break;
     case "crash":
       throw new Error("told to crash");
+    case "print":
+      console.log(step[1]);
+      break;
+    case "warn":
+      console.error(step[1]);
+      break;
+    case "clock":
+      cx.emit([Date.now(), new Date().getTime()]);
+      break;
+    case "random":
+      cx.emit(Math.random());
+      cx.emit([...crypto.getRandomValues(new Uint8Array(16))]);
+      break;
     default:
       throw new Reject(`there is no step ${JSON.stringify(step[0])}`);
   }

@@ -1,8 +1,15 @@
 """The function that the conformance suite expects of every SDK."""
 
 import json
+import os
+import random
+import socket
+import sys
+import time
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from cauce import TOMBSTONE, Context, Function, OrderedMap, Reject, Retry, export
@@ -65,6 +72,9 @@ class Conformance(Function[Steps, Tally, Any]):
                 cx.set_timer(timestamp, name)
             case ["wall", name, millis]:
                 cx.set_wall_timer(timedelta(milliseconds=millis), name)
+            case ["again", delay, until]:
+                if cx.now_ms < until:
+                    cx.set_timer(cx.now_ms + delay, cx.timer or "")
             case ["cancel", name]:
                 cx.cancel_timer(name)
             case ["expire", timestamp]:
@@ -94,9 +104,32 @@ class Conformance(Function[Steps, Tally, Any]):
                     raise Retry("told to retry")
             case ["crash"]:
                 raise RuntimeError("told to crash")
+            case ["print", text]:
+                print(text)
+            case ["warn", text]:
+                print(text, file=sys.stderr)
+            case ["clock"]:
+                cx.emit([time.time_ns() // 1_000_000, round(datetime.now(UTC).timestamp() * 1000)])
+            case ["random"]:
+                cx.emit(random.random())
+                cx.emit(os.urandom(16).hex())
+            case ["open", path]:
+                cx.emit(outcome(lambda: open(path, "rb")))  # noqa: SIM115 - outcome closes it
+            case ["socket"]:
+                cx.emit(outcome(socket.socket))
+            case ["sleep", millis]:
+                time.sleep(millis / 1000)
             case _:
                 raise Reject(f"there is no step {step}")
 
 
 def entries(cx: Context[Any], name: str) -> OrderedMap[tuple[int, str], Any]:
     return cx.map(name, tuple[int, str])
+
+
+def outcome(acquire: Callable[[], AbstractContextManager[object]]) -> str:
+    try:
+        with acquire():
+            return "allowed"
+    except OSError:
+        return "refused"

@@ -14,6 +14,8 @@ import { explain, messageOf, Reject, Retry } from "./verdicts.ts";
 
 /** Outputs and puts after which the rest of a batch is handed back, so that the call keeps under `--max-output`. */
 const EFFECT_BYTES_MAX = 1 << 20;
+/** A periodic timer can fall due any number of times between two records. Past this, the broker paces them. */
+const FIRED_MAX = 4096;
 const EXPIRED_ENTRIES_MAX = 1000;
 
 /** A key's state is decoded once for the batch and encoded once, however many events have that key. */
@@ -70,8 +72,9 @@ export class Call {
     const { batch, timers } = this;
     const { effects } = this.instance;
     let event = batch.nextEvent();
+    let fired = 0;
     while (event !== undefined) {
-      if (effects.length + this.putBytes > EFFECT_BYTES_MAX) return this.#number;
+      if (effects.length + this.putBytes > EFFECT_BYTES_MAX || fired === FIRED_MAX) return this.#number;
 
       const due = timers.takeBefore(event);
       if (due !== undefined) {
@@ -79,6 +82,7 @@ export class Call {
         const watermark = Math.max(timestamp, this.#watermark);
         const { partition } = event;
         this.#handle({ isTimer: true, slot, partition, attempt: 1, timestamp, watermark, clock, name }, OWN_TIMER);
+        fired++;
         continue;
       }
 

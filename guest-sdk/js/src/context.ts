@@ -124,7 +124,7 @@ export class Context<State = unknown, Settings = object> {
   send({ value, output, key = this.keyBytes, timestamp = this.#event.timestamp, headers }: Message): void {
     const call = this.#call.during(this.#event);
     const { outputs } = call.instance.deployment;
-    if (outputs.length === 0) throw new Error("the deployment has no output");
+    if (outputs.length === 0) throw new Reject("the deployment has no output");
     if (milliseconds(timestamp) < 0) throw new Reject(`an output's timestamp is negative: ${timestamp}`);
     call.instance.effects.output({
       event: call.cause,
@@ -180,8 +180,8 @@ export class Context<State = unknown, Settings = object> {
     try {
       return value && decoder.decode(value);
     } catch (error) {
-      // The event is not at fault, and the table can be put right.
-      throw new Retry(`a value in the table ${table} is not what the function expects: ${messageOf(error)}`);
+      if (error instanceof Reject || error instanceof Retry) throw error;
+      throw new Reject(`a value in the table ${table} is not what the function expects: ${messageOf(error)}`);
     }
   }
 

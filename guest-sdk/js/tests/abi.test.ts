@@ -89,6 +89,15 @@ test("a call stops once its outputs have passed 1 MiB", () => {
   assert.equal(call([{ steps }, { steps }]).stop, undefined);
 });
 
+test("a call stops once it has fired 4,096 timers itself", () => {
+  const effects = call([{ steps: [["timer", '[["again",1,9000]]', 1]] }, { watermark: 9000, steps: [["total"]] }]);
+  assert.deepEqual([effects.stop, effects.outputs.length], [1, 4096]);
+  assert.deepEqual(
+    effects.timers.map(({ timestamp }) => timestamp),
+    [4097],
+  );
+});
+
 test("puts count towards a stop", () => {
   const steps = [["put", "m", [0, ""], "x".repeat(600_000)]];
   assert.equal(call([{ steps }, { steps }, { steps }]).stop, 2);

@@ -1,7 +1,7 @@
 import assert from "node:assert/strict";
 import { test } from "node:test";
 
-import { defineFunction, json, raw, Reject, Retry, tombstone, type Context } from "cauce";
+import { defineFunction, json, raw, Reject, tombstone, type Context } from "cauce";
 import { Harness, type HarnessOptions } from "cauce/harness";
 
 import conformance from "../../conformance/js/conformance.ts";
@@ -82,7 +82,8 @@ test("tables are read as JSON, or by a decoder", () => {
     ["look-up", "other", "eur"],
   ]);
   assert.deepEqual(harness.takeOutput("k"), [{ rate: 2 }, null]);
-  assert.throws(() => harness.send("k", [["look-up", "rates", "bad"]]), Retry);
+  assert.throws(() => harness.send("k", [["look-up", "rates", "bad"]]), Reject);
+  assert.throws(() => harness.send("k", [["look-up", "typo", "eur"]]), Reject);
 
   const bytes = harnessOf((cx) => cx.emit(cx.lookUp("t", "k", raw)), { tables: ["t"] });
   bytes.setRow("t", "k", toBytes("{"));
