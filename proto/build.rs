@@ -27,6 +27,8 @@ fn main() -> Result<(), Box<dyn Error>> {
         .codec_path("crate::codec::Codec")
         .bytes(".")
         .boxed(".cauce.internal.v1.Order.kind.reject")
+        // An answer is moved a few times and never kept, so a box would only add an allocation.
+        .type_attribute("cauce.internal.v1.Response.kind", "#[allow(clippy::large_enum_variant)]")
         .btree_map(".")
         .type_attribute("cauce.internal.v1.Writer.id", "#[derive(PartialOrd, Ord)]")
         .type_attribute("cauce.internal.v1.Origin", "#[derive(PartialOrd, Ord)]")

@@ -75,7 +75,7 @@ fn a_bad_deployment_is_told_why_and_changes_nothing() {
     let newer = r#"(component (instance $i) (export "cauce:function/handler@2.0.0" (instance $i)))"#;
     cluster.write("newer.wasm", wat::parse_str(newer).unwrap());
     for (arguments, wanted) in [
-        ("f text.wasm", &["not WebAssembly", "cargo build"][..]),
+        ("f text.wasm", &["not WebAssembly", "cauce function build"][..]),
         ("f plain.wasm", &["not a Cauce function", "export!"]),
         ("f newer.wasm", &["version 2.0.0", "runs 1.0", "SDK"]),
         ("f missing.wasm", &["cannot read the module missing.wasm"]),

@@ -35,6 +35,7 @@ fn a_backfill_joins_each_chargeback_with_its_payment_whichever_was_written_first
     cluster.produce("disputed", [json!({"key": "1", "value": "{"})]);
     cluster.wait("join");
     assert_eq!(cluster.letters("join", &["/topic"]), json!([["disputed"]]));
+    cluster.fails("group reset join --to earliest --topic paid --clear-state", &["share its state"]);
     cluster.fails("topic alter disputed --partitions 7 --move-keys", &["as many partitions as its other inputs"]);
 }
 

@@ -94,9 +94,30 @@ fn records_are_sorted_across_a_crash_and_late_ones_are_flagged_and_counted() {
     cluster.wait("f");
     assert_eq!(
         seen(&cluster),
-        json!([[100, false], [103, false], [104, false], [50, true], [105, false], [114, false], [200, false]])
+        json!([[100, false], [103, false], [50, true], [104, false], [105, false], [114, false], [200, false]])
     );
     assert_eq!((&cluster.group("f")["late"], &cluster.group("f")["lag"]), (&json!(1), &json!(0)));
+}
+
+#[test]
+fn a_timestamp_far_ahead_makes_later_records_late_and_does_not_hold_them() {
+    let cluster = scripted("--order event-time --idle 0s");
+    cluster.produce("in", [1_000_000, 1, 2].map(|time| steps("k", time, json!([["context"]]))));
+    eventually("they are handled", || cluster.stored("out") == 2);
+    assert_eq!(cluster.group("f")["late"], 2);
+}
+
+#[test]
+fn a_timer_that_falls_due_while_its_key_waits_can_still_be_moved() {
+    let cluster = scripted("--lateness 5ms --idle 0s --hold key --backoff 1h");
+    let first =
+        [steps("k", 1, json!([["add", 7], ["expire", 98]])), steps("k", 100, json!([["retry", 1], ["expire", 900]]))];
+    cluster
+        .produce("in", first.into_iter().chain([steps("other", 200, json!([])), steps("k", 201, json!([["total"]]))]));
+    eventually("the timer waits behind the retry", || cluster.group("f")["tasks"][0]["watermark"] == 100);
+    cluster.run("function deploy f");
+    cluster.wait("f");
+    assert_eq!(emitted(&cluster, "out"), [7]);
 }
 
 #[test]

@@ -6,7 +6,7 @@ use cauce_proto::internal::{Pledge, Tide};
 use cauce_runtime::NO_WATERMARK;
 
 /// When input returns to a function whose tasks are all idle, they wake one by one. The first must not set the watermark alone.
-const WAKING_MS: i64 = 3000;
+pub const WAKING_MS: i64 = 3000;
 
 /// It follows from the log alone, so all replicas agree on it.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -43,7 +43,12 @@ impl Pledges {
 
     /// Its index is left at 0.
     pub fn tide(&self, now: i64) -> Tide {
-        let tide = |watermark, is_idle| Tide { watermark, is_idle, index: 0 };
+        let tide = |watermark: i64, is_idle| {
+            let waits = self.iter().filter_map(|idle| {
+                Some(idle.timers_watermark?.max(watermark.saturating_sub_unsigned(idle.patience_ms)))
+            });
+            Tide { watermark: waits.fold(watermark, i64::min), is_idle, index: 0 }
+        };
         let mut heard = BTreeMap::<u64, (u32, u32)>::new();
         for pledge in self.iter() {
             let (count, tasks) = heard.entry(pledge.function).or_default();
@@ -69,10 +74,21 @@ mod tests {
     use super::*;
 
     #[test]
+    fn an_idle_tasks_timers_hold_the_tide_back_only_so_far() {
+        let busy = Pledge { function: 7, tasks: 2, ..Pledge::default() };
+        let idle = Pledge { task: 1, is_idle: true, timers_watermark: Some(100), patience_ms: 20, ..busy };
+        let tide = |watermark| Pledges::new(vec![Pledge { watermark, ..busy }, idle], 0).tide(10_000).watermark;
+        assert_eq!([90, 110, 500].map(tide), [90, 100, 480]);
+    }
+
+    #[test]
     fn the_tide_waits_for_every_task_that_is_not_idle() {
         let mut pledges = Pledges::default();
         let mut tide = |now, task, serial, watermark, is_idle| {
-            pledges.take(Pledge { function: 7, revision: 1, task, tasks: 2, serial, watermark, is_idle }, now);
+            pledges.take(
+                Pledge { function: 7, revision: 1, task, tasks: 2, serial, watermark, is_idle, ..Pledge::default() },
+                now,
+            );
             let tide = pledges.tide(now);
             (tide.watermark, tide.is_idle)
         };

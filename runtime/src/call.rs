@@ -93,13 +93,14 @@ impl<'a> Call<'a> {
                     let (key, before) = self.key(slot)?;
                     let value =
                         state.map(|state| Value { version: effects.state_version, bytes: returned.slice_ref(state) });
+                    effects.bytes += stored_size(key) - key.as_ref().map_or(0, Bytes::len);
                     effects.values.insert(key.clone(), (value, before));
                 }
                 Item::Timer(effects::Timer { slot, name, alarm }) => {
                     check_size("a timer's name", name.len(), TIMER_NAME_BYTES_MAX)?;
                     let (key, _) = self.key(slot)?;
                     // It is stored by name and by time, and the one that it replaces is deleted.
-                    effects.bytes += 3 * (key.as_ref().map_or(0, Bytes::len) + name.len() + WRITE_OVERHEAD_BYTES);
+                    effects.bytes += 3 * (stored_size(key) + name.len() + WRITE_OVERHEAD_BYTES);
                     effects.timers.insert((key.clone(), name.to_owned()), alarm);
                 }
                 Item::Stop(effects::Stop { event: 0 }) => return Err(bad("a stop before its first event")),
@@ -140,6 +141,11 @@ fn check_output(output: &effects::Output, returned: &Bytes, deployment: &Deploym
         Record { key: share(output.key), value: share(output.value), headers, timestamp: Some(output.timestamp) };
     record.validate().map_err(bad)?;
     Ok(record)
+}
+
+/// A zero takes two bytes there.
+pub(crate) fn stored_size(key: &Key) -> usize {
+    key.iter().flatten().map(|&byte| if byte == 0 { 2 } else { 1 }).sum()
 }
 
 pub(crate) fn check_size(what: &str, size: usize, limit: usize) -> Result<(), Fault> {

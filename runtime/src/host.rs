@@ -7,7 +7,7 @@ use cauce_record::limits::RECORD_BYTES_MAX;
 
 use crate::{
     EFFECTS_BYTES_MAX, Fault, Key, Logs, StateView,
-    call::{WRITE_OVERHEAD_BYTES, check_size},
+    call::{WRITE_OVERHEAD_BYTES, check_size, stored_size},
     effects::Entries,
     instance::cauce::function::host::Host,
     limiter::Limiter,
@@ -89,7 +89,7 @@ impl Host for Guest {
         check_size("an entry's name", name.len(), NAME_BYTES_MAX)?;
         check_size("an entry", size, RECORD_BYTES_MAX)?;
         let key = access.key(slot)?;
-        let fixed = key.as_ref().map_or(0, Bytes::len) + name.len() + WRITE_OVERHEAD_BYTES;
+        let fixed = stored_size(&key) + name.len() + WRITE_OVERHEAD_BYTES;
         access.bytes += fixed + size;
         if access.bytes > EFFECTS_BYTES_MAX {
             return Err(Fault::EffectsTooLarge.into());

@@ -25,6 +25,8 @@ pub(crate) struct Instance {
     store: Store<Guest>,
     function: Function,
     pub manifest: Manifest,
+    /// The memory beyond which it is worn.
+    bytes_worn: usize,
 }
 
 impl Instance {
@@ -56,7 +58,8 @@ impl Instance {
         };
         let configure = |store: &mut _| function.cauce_function_handler().call_configure(store, &names);
         let manifest = timed(&mut store, time_max, configure)?.map_err(|message| Fault::Settings(tidy(&message)))?;
-        Ok(Self { store, function, manifest })
+        let bytes_worn = store.data().limiter.bytes().midpoint(deployment.memory_bytes_max);
+        Ok(Self { store, function, manifest, bytes_worn })
     }
 
     /// `earlier` holds the changes that `view` does not show yet.
@@ -78,6 +81,11 @@ impl Instance {
         let Access { entries, bytes, .. } = self.store.data_mut().access.take().expect("it was given above");
         let written = Effects { entries, bytes, state_version: self.manifest.state_version, ..Effects::default() };
         call.effects(returned?.into(), written, deployment)
+    }
+
+    /// A garbage collector may put its work off until the limit is met, and a fresh instance costs less than a broken call.
+    pub fn is_worn(&self) -> bool {
+        self.store.data().limiter.bytes() > self.bytes_worn
     }
 
     pub fn take_logs(&mut self) -> Logs {

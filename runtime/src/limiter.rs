@@ -40,6 +40,10 @@ impl Limiter {
         Self { pool, bytes: 0, bytes_max }
     }
 
+    pub fn bytes(&self) -> usize {
+        self.bytes
+    }
+
     fn grow(&mut self, bytes: usize) -> wasmtime::Result<bool> {
         if bytes > self.bytes_max - self.bytes {
             return Err(Fault::Memory(self.bytes_max).into());

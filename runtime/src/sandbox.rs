@@ -174,7 +174,7 @@ impl Sandbox {
                 Ok(mut instance) => {
                     let (result, logs) =
                         (instance.process(call, earlier, view, &self.deployment), instance.take_logs());
-                    self.instance = result.is_ok().then_some(instance);
+                    self.instance = (result.is_ok() && !instance.is_worn()).then_some(instance);
                     (result, logs)
                 }
                 Err(fault) => (Err(fault), Logs::default()),

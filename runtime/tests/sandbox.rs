@@ -239,7 +239,10 @@ fn nothing_that_a_guest_returns_is_trusted() {
     assert_eq!(fault(&[], 0), None);
     assert_eq!(fault(&[], 5 * MIB), Some((0, Fault::EffectsTooLarge)));
     for size in [1, 12 * MIB, u32::MAX as usize] {
-        assert!(matches!(fault(&[], size), Some((0, Fault::BadEffect(_) | Fault::Trap(_)))), "size {size}");
+        assert!(
+            matches!(fault(&[], size), Some((0, Fault::BadEffect(_) | Fault::BadBuffer(_) | Fault::Trap(_)))),
+            "size {size}"
+        );
     }
 
     let output = |event, timestamp| Output { event, output: 0, timestamp, key: None, value: None, headers: [] };

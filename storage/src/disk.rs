@@ -18,8 +18,11 @@ pub trait Disk: Send + Sync {
     fn create_dir(&self, path: &Path) -> io::Result<()>;
     fn list(&self, dir: &Path) -> io::Result<Vec<String>>;
     fn sync_dir(&self, path: &Path) -> io::Result<()>;
-    /// Writes out all that is dirty on the file system that holds `dir`. It promises nothing, and makes syncs cheaper.
-    fn write_back(&self, _dir: &Path) {}
+    /// Writes out all that is dirty on the file system that holds `dir`, which makes syncs cheaper. Returns `true` if a file
+    /// is durable now, unless its own [`check`](DiskFile::check) fails.
+    fn write_back(&self, _dir: &Path) -> bool {
+        false
+    }
     /// Removes a file, or a folder with all it holds. Succeeds if there is none.
     fn remove(&self, path: &Path) -> io::Result<()>;
     /// Renames a file within its folder, or moves anything to a folder that is not used again.
@@ -49,6 +52,10 @@ pub trait DiskFile: Send + Sync {
     fn write(&self, position: u64, parts: &[&[u8]]) -> io::Result<()>;
     fn truncate(&self, size: u64) -> io::Result<()>;
     fn sync(&self) -> io::Result<()>;
+    /// Fails if writing it back has failed since it was last synced or checked.
+    fn check(&self) -> io::Result<()> {
+        self.sync()
+    }
 }
 
 /// An open file whose errors name it.
@@ -92,6 +99,10 @@ impl File {
         self.inner.sync().map_err(Error::io("sync", &self.path))
     }
 
+    pub fn check(&self) -> Result<()> {
+        self.inner.check().map_err(Error::io("sync", &self.path))
+    }
+
     pub fn damaged(&self, position: u64, what: &'static str) -> Error {
         Error::Damaged { path: self.path.clone(), position, what }
     }
@@ -119,8 +130,13 @@ impl Disk for OsDisk {
     }
 
     #[cfg(target_os = "linux")]
-    fn write_back(&self, dir: &Path) {
-        let _each_files_sync_reports_its_own = fs::File::open(dir).map(rustix::fs::syncfs);
+    fn write_back(&self, dir: &Path) -> bool {
+        // Others, such as FUSE, may return from `syncfs` before the data is safe.
+        const EXT4_AND_XFS: [rustix::fs::FsWord; 2] = [0xef53, 0x5846_5342];
+        fs::File::open(dir).is_ok_and(|dir| {
+            rustix::fs::syncfs(&dir).is_ok()
+                && rustix::fs::fstatfs(&dir).is_ok_and(|system| EXT4_AND_XFS.contains(&system.f_type))
+        })
     }
 
     fn remove(&self, path: &Path) -> io::Result<()> {
@@ -180,5 +196,17 @@ impl DiskFile for fs::File {
 
     fn sync(&self) -> io::Result<()> {
         self.sync_data()
+    }
+
+    /// Unlike a sync, it does not have the device flush its cache once more.
+    #[cfg(target_os = "linux")]
+    #[allow(unsafe_code)]
+    fn check(&self) -> io::Result<()> {
+        use std::os::fd::AsRawFd;
+        // SAFETY: it takes no pointer, and the file is open.
+        match unsafe { libc::sync_file_range(self.as_raw_fd(), 0, 0, libc::SYNC_FILE_RANGE_WAIT_BEFORE) } {
+            0 => Ok(()),
+            _ => Err(io::Error::last_os_error()),
+        }
     }
 }

@@ -197,8 +197,13 @@ impl Log {
 
     /// Makes all that was written durable without the journal's copies.
     pub fn sync(&mut self) -> Result<()> {
+        self.settle(false)
+    }
+
+    /// The same, if the whole file system may have just been [written back](crate::Disk::write_back).
+    pub fn settle(&mut self, is_written_back: bool) -> Result<()> {
         if let Some(active) = self.active.as_ref().filter(|_| self.bytes_unsynced) {
-            active.sync()?;
+            if is_written_back { active.check() } else { active.sync() }?;
         }
         if self.name_unsynced {
             for dir in [&self.dir, &self.shelf.dir] {

@@ -189,6 +189,10 @@ impl SegmentWriter {
         self.file.sync()
     }
 
+    pub fn check(&self) -> Result<()> {
+        self.file.check()
+    }
+
     pub fn sync_index(&mut self) -> Result<()> {
         self.index.sync()
     }

@@ -62,6 +62,8 @@ struct Contents {
     durable: Vec<u8>,
     /// The two differ only within this.
     dirty: Option<Range<usize>>,
+    /// Whether writing it back has failed, and nobody has been told yet.
+    has_failed: bool,
 }
 
 impl Contents {
@@ -154,7 +156,7 @@ impl SimDisk {
             }
             dir.unsynced.clear();
         }
-        for Contents { cached, durable, dirty } in state.files.iter_mut().filter(|file| file.dirty.is_some()) {
+        for Contents { cached, durable, dirty, .. } in state.files.iter_mut().filter(|file| file.dirty.is_some()) {
             *dirty = None;
             durable.resize(if rng.bool() { cached.len() } else { durable.len() }, 0);
             for (old, new) in durable.chunks_mut(SECTOR_BYTES).zip(cached.chunks(SECTOR_BYTES)) {
@@ -190,6 +192,18 @@ impl SimDisk {
 }
 
 impl Disk for SimDisk {
+    /// It keeps a file's failure to itself, as Linux may.
+    fn write_back(&self, _: &Path) -> bool {
+        let dirty = Vec::from_iter(
+            self.0.lock().files.iter().enumerate().filter(|(_, file)| file.dirty.is_some()).map(|(number, _)| number),
+        );
+        for number in dirty {
+            let has_failed = SimFile { disk: self.clone(), number }.sync().is_err();
+            self.0.lock().files[number].has_failed = has_failed;
+        }
+        true
+    }
+
     fn open(&self, path: &Path, access: Access) -> io::Result<Box<dyn DiskFile>> {
         let state = &mut *self.0.lock();
         let number = match state.find(path) {
@@ -247,6 +261,11 @@ struct SimFile {
 }
 
 impl DiskFile for SimFile {
+    fn check(&self) -> io::Result<()> {
+        let has_failed = std::mem::take(&mut self.disk.change()?.files[self.number].has_failed);
+        if has_failed { Err(io::Error::other("the simulated write-back failed")) } else { Ok(()) }
+    }
+
     fn size(&self) -> io::Result<u64> {
         Ok(self.disk.0.lock().files[self.number].cached.len() as u64)
     }
@@ -284,9 +303,9 @@ impl DiskFile for SimFile {
             deferred.push(self.number);
             return Ok(());
         }
-        let Contents { cached, durable, dirty } = &mut state.files[self.number];
+        let Contents { cached, durable, dirty, has_failed } = &mut state.files[self.number];
         let dirty = dirty.take().unwrap_or_default();
-        if std::mem::take(&mut state.fail_next_sync) {
+        if std::mem::take(has_failed) || std::mem::take(&mut state.fail_next_sync) {
             cached.clone_from(durable);
             return Err(io::Error::other("the simulated sync failed"));
         }

@@ -21,7 +21,7 @@ const LOGS_DIR: &str = "logs";
 const COPY_BYTES_MAX: u64 = 128 << 10;
 /// Nothing is copied in a round whose copies would fill this share of the journal, and so soon force those syncs anyway.
 const BULK_DIVISOR: u64 = 8;
-/// From this many segments on, it pays to have the file system write them all out together before each is synced.
+/// From this many segments on, it pays to have the file system write them all out together.
 const WRITE_BACK_LOGS_MIN: usize = 64;
 
 /// One change to one log.
@@ -234,10 +234,13 @@ impl Storage {
     }
 
     fn sync(&mut self, ids: &[LogId]) -> Result<()> {
-        if ids.iter().filter(|id| !self.logs[id].is_synced()).count() >= WRITE_BACK_LOGS_MIN {
-            self.shelf.disk.write_back(&self.shelf.dir);
-        }
-        ids.iter().try_for_each(|id| self.logs.get_mut(id).map_or(Ok(()), Log::sync))
+        let unsynced = Vec::from_iter(ids.iter().filter(|id| !self.logs[id].is_synced()));
+        let is_written_back = unsynced.len() >= WRITE_BACK_LOGS_MIN && self.shelf.disk.write_back(&self.shelf.dir);
+        // One real sync hears of a failure of the device's flush, which an older kernel's `syncfs` keeps to itself.
+        let settle = |id| {
+            self.logs.get_mut(id).map_or(Ok(()), |log| log.settle(is_written_back && unsynced.last() != Some(&id)))
+        };
+        ids.iter().try_for_each(settle)
     }
 
     fn restart_journal(&mut self) -> Result<()> {

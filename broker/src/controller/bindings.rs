@@ -99,6 +99,7 @@ pub fn check_exist(catalog: &Catalog, function: &FunctionRecord) -> Result<()> {
 
 pub fn check(catalog: &Catalog, function: &FunctionRecord) -> Result<()> {
     check_exist(catalog, function)?;
+    check_distinct("inputs have the topic", function.inputs.iter().map(|input| &input.name))?;
     check_names(function)?;
     function.outputs.iter().try_for_each(|output| topics::check_writable(&catalog.topics[&output.topic]).map(drop))?;
     let tables = || function.tables.iter().map(|table| &catalog.topics[&table.topic]);
@@ -117,7 +118,6 @@ pub fn check(catalog: &Catalog, function: &FunctionRecord) -> Result<()> {
 
 pub fn check_names(function: &FunctionRecord) -> Result<()> {
     check_distinct("inputs have the name", function.inputs.iter().map(|input| &input.alias))?;
-    check_distinct("inputs have the topic", function.inputs.iter().map(|input| &input.name))?;
     check_distinct("outputs have the name", function.outputs.iter().map(|output| &output.alias))?;
     check_distinct("tables have the name", function.tables.iter().map(|table| &table.alias))
 }

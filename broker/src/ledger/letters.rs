@@ -216,7 +216,9 @@ fn matches(filter: &DeadLetterFilter, Origin { partition, offset, .. }: Origin, 
 
 /// The record with its verdict in more headers. It may pass the limit on a record's size, which binds only clients.
 fn copy(letter: DeadLetter, group: &str) -> cauce_record::Batch {
-    let (offset, record) = records::from_message(letter.record.unwrap_or_default());
+    let (offset, mut record) = records::from_message(letter.record.unwrap_or_default());
+    // A timer's may be negative.
+    record.timestamp = record.timestamp.max(Some(0));
     let headers = [
         ("group", group.to_owned()),
         ("topic", letter.topic),

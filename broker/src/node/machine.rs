@@ -12,7 +12,7 @@ use crate::{
 
 pub enum Machine {
     Partition {
-        applied: Partition,
+        applied: Box<Partition>,
         /// On a leader, what the partition will be once its batches are applied.
         proposed: Option<Box<Partition>>,
         /// Whether `applied` is ahead of its checkpoint.
@@ -29,7 +29,7 @@ pub enum Capture {
 
 impl Machine {
     pub fn partition(applied: Partition) -> Self {
-        Self::Partition { applied, proposed: None, changed: false }
+        Self::Partition { applied: applied.into(), proposed: None, changed: false }
     }
 
     pub fn apply(&mut self, entry: &Entry) -> anyhow::Result<Applied> {
@@ -44,7 +44,7 @@ impl Machine {
 
     pub fn capture(&self) -> Capture {
         match self {
-            Self::Partition { applied, .. } => Capture::Partition(applied.clone()),
+            Self::Partition { applied, .. } => Capture::Partition(Partition::clone(applied)),
             Self::Store(store) => Capture::Store(store.capture()),
         }
     }

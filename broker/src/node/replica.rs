@@ -14,11 +14,7 @@ use prost::Message;
 use tokio::sync::watch;
 
 use super::{Capture, Directory, Draft, Machine, Progress, Proposal, Published, Reply};
-use crate::{
-    kind,
-    partition::{Admission, Partition},
-    store::Applied,
-};
+use crate::{kind, partition::Admission, store::Applied};
 
 /// How long callers wait on a group that has no leader, before they are told so.
 const LEADERLESS_TICKS_MAX: u32 = 60;
@@ -160,7 +156,7 @@ impl Replica {
         };
         let term =
             term.filter(|&term| draft.term.is_none_or(|wanted| wanted == term)).ok_or(Error::not_leader(leader))?;
-        let partition = proposed.get_or_insert_with(|| applied.clone().into());
+        let partition = proposed.get_or_insert_with(|| applied.clone());
         let Draft { mut tags, mut bytes, count, time_max, .. } = draft;
         if let Admission::Repeat { offset, index } = partition.admit(&tags, count, now)? {
             return Ok((index, term, offset));
@@ -239,7 +235,8 @@ impl Replica {
     }
 
     pub fn note_start(&mut self, start: u64) {
-        if let Machine::Partition { applied: Partition { bounds, .. }, changed, .. } = &mut self.machine {
+        if let Machine::Partition { applied, changed, .. } = &mut self.machine {
+            let bounds = &mut applied.bounds;
             (bounds.start, *changed) = (start.clamp(bounds.start, bounds.end), true);
             self.answer();
         }

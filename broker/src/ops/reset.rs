@@ -33,6 +33,11 @@ impl Broker {
             To::Timestamp(time) => From::Timestamp(time),
             To::Edge(edge) => From::Edge(edge),
         };
+        if request.state() == StateChoice::Clear && request.topic.is_some() && group.inputs().len() > 1 {
+            return Err(Error::invalid(format_args!(
+                "the inputs of {name} share its state, so clearing that resets all: leave out --topic"
+            )));
+        }
         let seeks = stream::iter(choose(group, &request)?).map(|place| self.seek(&catalog, place, from));
         let to: Vec<_> = seeks.buffered(SEEKS_AT_ONCE_MAX).try_collect().await?;
 

@@ -19,6 +19,9 @@ use crate::ledger;
 /// The wall clock may jump, so a wait for it is planned afresh after this long.
 const WALL_WAIT_MAX: Duration = Duration::from_secs(10);
 
+/// How many steps in a row tables may have, beyond one for each of their partitions.
+const TABLE_STEPS_SPARE: usize = 8;
+
 /// What there is to run, other than a backlog.
 #[derive(Clone, Copy)]
 pub enum Job {
@@ -87,7 +90,7 @@ impl TaskBooks {
 
     /// Tables come first, so that a record sees the changes that came before it. Then come idle inputs, which must stop the
     /// watermark as soon as they have anything, and then those that hold it back the most.
-    pub fn wishes(&self, tally: &Tally, long_ago: Instant) -> Vec<Wish> {
+    pub fn wishes(&self, tally: &Tally, has_work: bool, long_ago: Instant) -> Vec<Wish> {
         let (progress, timeline, mut wishes) = (&self.progress, &self.timeline, Vec::new());
         for (table, copy) in progress.tables.iter().enumerate() {
             for (partition, read) in copy.partitions.iter().enumerate() {
@@ -95,6 +98,7 @@ impl TaskBooks {
                 wishes.push(Wish { feed, offset: read.offset, tide: u64::MAX, confirm_at });
             }
         }
+        let table_count = wishes.len();
         let mut inputs =
             Vec::from_iter((0..progress.inputs.len()).filter(|&input| self.takes_from(Feed::Input(input), tally)));
         inputs.sort_by_key(|&input| (!timeline.is_idle(input), progress.inputs[input].watermark));
@@ -104,6 +108,11 @@ impl TaskBooks {
             tide: timeline.tide_index(input),
             confirm_at: timeline.idle_at(input),
         }));
+        // But tables that never rest must not starve all else.
+        if self.table_steps > table_count + TABLE_STEPS_SPARE && tables::are_loaded(progress) {
+            wishes.rotate_left(table_count);
+            wishes.truncate(wishes.len() - if has_work { table_count } else { 0 });
+        }
         wishes
     }
 

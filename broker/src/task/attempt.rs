@@ -66,8 +66,8 @@ impl Attempt<'_, '_> {
         self.keep(effects).map(|()| Some(taken))
     }
 
-    pub fn retry(&mut self, line: LineId) -> Result<Option<()>> {
-        let mut line = self.books.held.read(self.draft, line)?;
+    pub fn retry(&mut self, id: LineId) -> Result<Option<()>> {
+        let mut line = self.books.held.read(self.draft, id)?;
         let events = line.iter().map(|(_, held)| self.event_of(held)).collect::<Result<Vec<_>>>()?;
         let Some(mut effects) = self.run(&events, line[0].1.attempts + 1)? else { return Ok(None) };
         for (serial, held) in &line[..effects.done] {
@@ -80,6 +80,9 @@ impl Attempt<'_, '_> {
                 Some(wait) => self.books.held.postpone(self.draft, *serial, held, wait),
                 None => self.books.held.remove(self.draft, *serial),
             }
+        }
+        if !effects.timers.is_empty() {
+            self.books.held.remove_timers(self.draft, id, |key, name| effects.timers.contains_key(&(key, name)))?;
         }
         self.keep(effects).map(Some)
     }
@@ -150,14 +153,15 @@ impl Attempt<'_, '_> {
 
     /// Comes after the timers that have fired are removed, since they may have been set again.
     fn keep(&mut self, effects: Effects) -> Result<()> {
-        let (now, pledge) = (self.books.clock.now(), self.books.pledge());
-        let TaskBooks { function, progress, timers, outputs, .. } = self.books;
+        let (now, TaskBooks { function, progress, timers, .. }) = (self.books.clock.now(), &mut *self.books);
         states::write(self.draft, progress, &effects)?;
         for ((key, name), &alarm) in &effects.timers {
             timers.set(self.draft, progress, (key, name), alarm, now)?;
         }
-        outputs.send(self.draft, effects.outputs, pledge);
-        logs::append(self.draft, progress, effects.logs, now, function.log_bytes_max)
+        logs::append(self.draft, progress, effects.logs, now, function.log_bytes_max)?;
+        let pledge = self.books.pledge();
+        self.books.outputs.send(self.draft, effects.outputs, pledge);
+        Ok(())
     }
 
     fn finish(&mut self, replay: Option<Position>) -> Result<()> {

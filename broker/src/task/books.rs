@@ -42,6 +42,8 @@ pub struct TaskBooks {
     pub replay_from: Position,
     /// No key is left before this one on the first of the stale shelves.
     purge_from: Bytes,
+    /// How many steps in a row have gone to tables.
+    pub table_steps: usize,
 }
 
 /// The id and partition count of each of a function's outputs and tables. A deleted topic has none.
@@ -83,6 +85,7 @@ impl TaskBooks {
             outputs: Outputs::default(),
             replay_from: Position::default(),
             purge_from: Bytes::new(),
+            table_steps: 0,
             function,
             partition,
             clock,
@@ -105,14 +108,20 @@ impl TaskBooks {
 
     /// Timers that are due at the watermark may not have fired yet, and a window's result is dated just before its end.
     pub fn pledge(&self) -> Pledge {
+        let (is_idle, watermark) =
+            (self.is_idle(), self.progress.watermark.min(self.held.earliest().unwrap_or(i64::MAX)));
+        let timer = self.timers.earliest(cauce_runtime::Clock::Event).filter(|_| is_idle);
         Pledge {
             function: self.function.id,
             revision: self.progress.revision,
             task: self.partition,
             tasks: self.function.tasks.len() as u32,
             serial: 0,
-            watermark: self.progress.watermark.saturating_sub(1),
-            is_idle: self.is_idle(),
+            watermark: watermark.saturating_sub(1),
+            is_idle,
+            timers_watermark: timer.map(|due| due.saturating_sub(1)),
+            // Its own watermark is one idle period behind those of tasks that are still busy.
+            patience_ms: timer.map_or(0, |_| 2 * self.function.idle_ms),
         }
     }
 

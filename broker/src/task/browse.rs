@@ -79,7 +79,10 @@ fn item_of(name: &[u8], stored: Bytes) -> Result<StateItem> {
     let kind = match piece {
         Piece::Value => states::parse_value(stored)
             .map(|value| Kind::Value(StateValue { json: to_json(&value.bytes), version: value.version }))?,
-        Piece::Entry => Kind::Entry(StateEntry { name_json: name_to_json(name).to_string(), json: to_json(&stored) }),
+        Piece::Entry => {
+            let cauce_runtime::Value { version, bytes } = states::parse_value(stored)?;
+            Kind::Entry(StateEntry { name_json: name_to_json(name).to_string(), json: to_json(&bytes), version })
+        }
         Piece::Timer => {
             let TimerRecord { is_wall, due, .. } = decode(stored)?;
             Kind::Timer(StateTimer { name: str::from_utf8(name).map_err(Error::internal)?.to_owned(), is_wall, due })

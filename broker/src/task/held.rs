@@ -13,6 +13,7 @@ use cauce_proto::{
     internal::{FunctionRecord, HeldRecord, TaskProgress},
 };
 use cauce_record::Record;
+use cauce_runtime::Key;
 use prost::Message;
 use tokio::time::Instant;
 
@@ -53,6 +54,7 @@ struct Slot {
     position: Position,
     timestamp: i64,
     is_replay: bool,
+    is_timer: bool,
     bytes: usize,
 }
 
@@ -130,7 +132,7 @@ impl Held {
 
     pub fn remove(&mut self, draft: &mut Draft, serial: u64) {
         draft.delete(Space::Held, serial);
-        let Slot { line: id, position, timestamp, is_replay, bytes } =
+        let Slot { line: id, position, timestamp, is_replay, bytes, .. } =
             self.slots.remove(&serial).expect("the record is held");
         self.bytes -= bytes;
         if is_replay { &mut self.replays } else { &mut self.live }.remove(&position);
@@ -148,6 +150,25 @@ impl Held {
 
     pub fn remove_replay(&mut self, draft: &mut Draft, position: Position) {
         self.replays.get(&position).copied().into_iter().for_each(|serial| self.remove(draft, serial));
+    }
+
+    /// Removes the timers that fell due while their key was waiting, if an earlier event has since `replaced` them.
+    pub fn remove_timers(
+        &mut self,
+        draft: &mut Draft,
+        line: LineId,
+        replaced: impl Fn(Key, String) -> bool,
+    ) -> Result<()> {
+        let serials = self.lines.get(&line).into_iter().flat_map(|line| line.serials.iter().copied());
+        for serial in
+            Vec::from_iter(serials.filter(|serial| self.slots[serial].is_timer && !self.slots[serial].is_replay))
+        {
+            let HeldRecord { record, timer, .. } = draft.get(Space::Held, serial)?.unwrap_or_default();
+            if replaced(record.unwrap_or_default().key, timer.unwrap_or_default().name) {
+                self.remove(draft, serial);
+            }
+        }
+        Ok(())
     }
 
     pub fn remove_topic(&mut self, draft: &mut Draft, topic: u64) {
@@ -180,7 +201,8 @@ impl Held {
             self.lines.entry(id).or_insert_with(|| Line { due: Instant::now() + wait, serials: VecDeque::new() });
         line.serials.push_back(serial);
         self.schedule.insert((line.due, id));
-        self.slots.insert(serial, Slot { line: id, position, timestamp, is_replay, bytes });
+        self.slots
+            .insert(serial, Slot { line: id, position, timestamp, is_replay, is_timer: held.timer.is_some(), bytes });
         self.bytes += bytes;
         if is_replay { &mut self.replays } else { &mut self.live }.insert(position, serial);
         self.times.extend((!is_replay).then_some((timestamp, serial)));

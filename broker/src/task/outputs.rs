@@ -7,7 +7,10 @@ use cauce_record::{BatchBuilder, Compression, Record, limits::RECORD_BYTES_MAX, 
 use cauce_runtime::NO_WATERMARK;
 use tokio::time::Instant;
 
-use crate::ledger::{Draft, Place};
+use crate::{
+    ledger::{Draft, Place},
+    pledges::WAKING_MS,
+};
 
 /// A parcel takes no more records once it is this large, so with one more it is still a legal batch.
 const PARCEL_BYTES: usize = RECORD_BYTES_MAX;
@@ -18,6 +21,9 @@ const INTERVAL_PER_PLEDGE: Duration = Duration::from_millis(2);
 /// And it is this much longer while no function reads them.
 const UNREAD_FACTOR: u32 = 25;
 
+/// For the first pledge's way to its partition.
+const REPEAT_MARGIN: Duration = Duration::from_secs(1);
+
 #[derive(Default)]
 pub struct Outputs {
     /// The id and partition count of each of the function's outputs.
@@ -26,6 +32,8 @@ pub struct Outputs {
     pledged: BTreeMap<Place, Pledge>,
     /// The last that all were, and when.
     round: Option<(Pledge, Instant)>,
+    /// A partition looks at its pledges only when it gets one, so all get another once the time for waking is over.
+    repeat_at: Option<Instant>,
 }
 
 impl Outputs {
@@ -47,7 +55,7 @@ impl Outputs {
                 draft.send(
                     place,
                     Some(&mem::take(parcel).finish(Compression::None)),
-                    Some(Pledge { watermark, ..pledge }),
+                    Some(Pledge { watermark, timers_watermark: pledge.timers_watermark.map(|_| watermark), ..pledge }),
                 );
             }
             parcel.push(&record);
@@ -63,7 +71,7 @@ impl Outputs {
         let partitions: u32 = self.topics.iter().map(|(_, partitions)| partitions).sum();
         match self.round {
             _ if partitions == 0 => None,
-            Some((last, _)) if last == pledge => None,
+            Some((last, _)) if last == pledge => self.repeat_at,
             // Readers go on without a task that is idle, so they must hear at once that it no longer is.
             Some((last, at)) if pledge.is_idle || !last.is_idle => {
                 let interval = INTERVAL_MIN.max(INTERVAL_PER_PLEDGE * partitions * pledge.tasks);
@@ -74,6 +82,12 @@ impl Outputs {
     }
 
     pub fn announce(&mut self, draft: &mut Draft, pledge: Pledge) {
+        if self.repeat_at.take_if(|at| *at <= Instant::now()).is_some() {
+            self.pledged.clear();
+        }
+        if self.round.is_none_or(|(last, _)| last.is_idle) && !pledge.is_idle {
+            self.repeat_at = Some(Instant::now() + Duration::from_millis(WAKING_MS as u64) + REPEAT_MARGIN);
+        }
         for place in
             self.topics.iter().flat_map(|&(topic, partitions)| (0..partitions).map(move |partition| (topic, partition)))
         {

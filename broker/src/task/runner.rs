@@ -130,7 +130,8 @@ impl Runner {
         supply.take_if(|supply| {
             !has_room || supply.backlog.as_ref().is_none_or(|backlog| !books.takes_from(backlog.feed, &tally))
         });
-        let want = (has_room && may_post).then(|| Want { wishes: books.wishes(&tally, self.began_at), has_work });
+        let want =
+            (has_room && may_post).then(|| Want { wishes: books.wishes(&tally, has_work, self.began_at), has_work });
         source.keep_for(want.as_ref());
         (want, job_at.filter(|_| !has_work))
     }

@@ -5,7 +5,7 @@ use std::iter;
 use bytes::Bytes;
 use cauce_proto::{
     Error, Result,
-    internal::{InputProgress, SortedRecord, TaskProgress},
+    internal::{InputProgress, TaskProgress},
 };
 use cauce_runtime::{Cause, Event, NO_WATERMARK};
 use prost::Message;
@@ -16,6 +16,9 @@ use crate::{
     records,
 };
 
+/// Set in the offset of a late record's name. No offset is that large.
+const LATE: u64 = 1 << 63;
+
 pub struct Sorter {
     /// No record is before this.
     earliest: i64,
@@ -24,10 +27,17 @@ pub struct Sorter {
 /// Where a record is, in the order in which they leave.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Spot {
-    pub time: i64,
+    time: i64,
+    is_late: bool,
     input: usize,
     offset: u64,
     bytes: u64,
+}
+
+impl Spot {
+    pub fn watermark(self) -> i64 {
+        self.time + i64::from(self.is_late)
+    }
 }
 
 impl Sorter {
@@ -40,14 +50,14 @@ impl Sorter {
         self.earliest < time && count(progress) > 0
     }
 
-    /// A late record takes its place at the horizon that it found, so that the order does not depend on how far behind that the
+    /// A late record takes the last place before the horizon that it found, so that the order does not depend on how far behind that the
     /// handling is.
     pub fn push(&mut self, draft: &mut Draft, progress: &mut TaskProgress, event: &Event, horizon: i64) {
         let Cause::Record { input, offset, .. } = event.cause else { unreachable!("timers are not sorted") };
-        let (is_late, time) = (event.timestamp() < horizon, event.timestamp().max(horizon).min(i64::MAX - 1));
-        let value =
-            SortedRecord { record: Some(records::to_message(offset, event.record.clone())), is_late }.encode_to_vec();
-        let (name, input) = (name_of(time, offset), &mut progress.inputs[input as usize]);
+        let is_late = event.timestamp() < horizon;
+        let time = if is_late { horizon - 1 } else { event.timestamp().min(i64::MAX - 1) };
+        let value = records::to_message(offset, event.record.clone()).encode_to_vec();
+        let (name, input) = (name_of(time, is_late, offset), &mut progress.inputs[input as usize]);
         input.sorted_until = if input.sorted == 0 { time + 1 } else { input.sorted_until.max(time + 1) };
         input.sorted += 1;
         input.sorted_bytes += weight(&name, Some(value.len())) as u64;
@@ -72,8 +82,7 @@ impl Sorter {
                 break;
             }
             bytes += value.len();
-            let SortedRecord { record, is_late } = decode(value)?;
-            let (offset, record) = records::from_message(record.unwrap_or_default());
+            let ((offset, record), is_late) = (records::from_message(decode(value)?), spot.is_late);
             first.push((
                 spot,
                 Event {
@@ -92,8 +101,8 @@ impl Sorter {
         for spot in &spots[..count] {
             let input = &mut progress.inputs[spot.input];
             (input.sorted, input.sorted_bytes) = (input.sorted - 1, input.sorted_bytes - spot.bytes);
-            input.released_early += u64::from(spot.time >= progress.horizon);
-            Shelf(input.sorted_shelf).set(draft, &name_of(spot.time, spot.offset), None);
+            input.released_early += u64::from(spot.time >= progress.horizon && !spot.is_late);
+            Shelf(input.sorted_shelf).set(draft, &name_of(spot.time, spot.is_late, spot.offset), None);
         }
         self.earliest = spots.get(count).map_or(self.earliest, |kept| kept.time);
     }
@@ -152,7 +161,11 @@ impl Sorter {
                 return Err(Error::internal("a sorted record has a malformed key"));
             };
             let bytes = weight(&name, Some(value.len())) as u64;
-            Ok((Spot { time: time_of(*time), input, offset: u64::from_be_bytes(*offset), bytes }, value))
+            let offset = u64::from_be_bytes(*offset);
+            Ok((
+                Spot { time: time_of(*time), is_late: offset & LATE != 0, input, offset: offset & !LATE, bytes },
+                value,
+            ))
         })
     }
 }
@@ -170,6 +183,6 @@ pub fn until(progress: &TaskProgress) -> Option<i64> {
     progress.inputs.iter().filter(|input| input.sorted > 0).map(|input| input.sorted_until).max()
 }
 
-fn name_of(time: i64, offset: u64) -> Vec<u8> {
-    [sortable(time), offset.to_be_bytes()].concat()
+fn name_of(time: i64, is_late: bool, offset: u64) -> Vec<u8> {
+    [sortable(time), (offset | if is_late { LATE } else { 0 }).to_be_bytes()].concat()
 }

@@ -24,7 +24,7 @@ pub enum Piece {
     Value = 1,
     /// By name: a `TimerRecord`.
     Timer = 2,
-    /// By name: the guest's bytes.
+    /// By name: the same as a value.
     Entry = 3,
 }
 
@@ -52,7 +52,8 @@ impl StateView for States {
     }
 
     fn entry(&self, key: &Key, name: &[u8]) -> Result<Option<Bytes>, Unreadable> {
-        self.shelf.get(&self.reader, &name_of(key, Piece::Entry, name)).map_err(unreadable)
+        let stored = self.shelf.get(&self.reader, &name_of(key, Piece::Entry, name));
+        stored.and_then(|stored| stored.map(|stored| Ok(parse_value(stored)?.bytes)).transpose()).map_err(unreadable)
     }
 
     fn entries(
@@ -63,9 +64,10 @@ impl StateView for States {
     ) -> Box<dyn Iterator<Item = Result<(Bytes, Bytes), Unreadable>> + '_> {
         let [prefix, start, end] = [&[], start, end].map(|name| name_of(key, Piece::Entry, name));
         let pairs = self.shelf.pairs(&self.reader, &start, Some(&end));
-        Box::new(
-            pairs.map(move |pair| pair.map(|(name, value)| (name.slice(prefix.len()..), value)).map_err(unreadable)),
-        )
+        Box::new(pairs.map(move |pair| {
+            pair.and_then(|(name, value)| Ok((name.slice(prefix.len()..), parse_value(value)?.bytes)))
+                .map_err(unreadable)
+        }))
     }
 
     fn look_up(&self, table: u32, key: &[u8]) -> Result<Option<Bytes>, Unreadable> {
@@ -76,17 +78,14 @@ impl StateView for States {
 /// Stores the values and entries.
 pub fn write(draft: &mut Draft, progress: &mut TaskProgress, effects: &Effects) -> Result<()> {
     let (shelf, mut growth) = (Shelf(progress.state_shelf), 0);
+    let stamped = |bytes: &[u8]| Bytes::from([&effects.state_version.to_be_bytes(), bytes].concat());
     for (key, (value, before)) in &effects.values {
         let name = name_of(key, Piece::Value, &[]);
         growth += weight(&name, value.as_ref().map(|value| value.bytes.len())) - weight(&name, *before);
-        shelf.set(
-            draft,
-            &name,
-            value.as_ref().map(|value| [&value.version.to_be_bytes(), &value.bytes[..]].concat().into()),
-        );
+        shelf.set(draft, &name, value.as_ref().map(|value| stamped(&value.bytes)));
     }
     for ((key, name), value) in &effects.entries {
-        growth += shelf.swap(draft, &name_of(key, Piece::Entry, name), value.clone())?;
+        growth += shelf.swap(draft, &name_of(key, Piece::Entry, name), value.as_deref().map(stamped))?;
     }
     progress.state_bytes = progress.state_bytes.saturating_add_signed(growth);
 

@@ -49,6 +49,7 @@ impl Worker {
         let Some(turn) = turns.find(|&turn| jobs[turn].is_some() || reads(turn)) else { return Ok(true) };
         let job = jobs[turn].filter(|_| !reads(turn));
         self.turn = turn;
+        books.table_steps = if matches!(feed, Some(Feed::Table(..))) { books.table_steps + 1 } else { 0 };
 
         let mut attempt = Attempt { guest: &mut *self.guest, books, draft };
         let stepped = match job {
@@ -164,7 +165,7 @@ impl Attempt<'_, '_> {
         let first = books.sorter.first(self.draft, &books.progress, limit, self.guest.appetite())?;
         let (spots, records): (Vec<_>, Vec<_>) = first
             .into_iter()
-            .map(|(spot, record)| (spot, Event { watermark: watermark.max(spot.time), ..record }))
+            .map(|(spot, record)| (spot, Event { watermark: watermark.max(spot.watermark()), ..record }))
             .unzip();
         let until = records.last().map_or(books.reach(), |last| last.watermark);
         let taken = self.among_timers(&records, until)?;

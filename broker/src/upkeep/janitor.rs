@@ -99,7 +99,13 @@ fn of_partition(broker: &Broker, group: GroupId, topic: &TopicRecord, local: &Lo
             || bytes_max
                 .is_some_and(|bytes| extent.bytes_unsealed > bytes.max(broker.platform.tuning.chunk_bytes as u64))
     });
-    let discard = if bounds.start > 0 { broker.reader.sealed_before(group, bounds.start) } else { 0 };
+    // Pledges take no offset, so they never expire by themselves.
+    let has_pledges = bounds.tide.index > 0;
+    let seal = seal
+        || (has_pledges
+            && bounds.start == bounds.end
+            && extent.bytes_unsealed > broker.platform.tuning.store_segment_bytes);
+    let discard = if bounds.start > 0 || has_pledges { broker.reader.sealed_before(group, bounds.start) } else { 0 };
     let floor = discard.max(bounds.compaction.index);
     Tidying { seal, floor: if floor > extent.floor { floor } else { 0 }, discard, hasty: false }
 }

@@ -12,7 +12,7 @@ import { EXPIRY, Timers } from "./timers.ts";
 import { anyJson, tombstone } from "./values.ts";
 import { explain, messageOf, Reject, Retry } from "./verdicts.ts";
 
-/** Outputs and puts after which the rest of a batch is handed back, so that the call keeps under `--max-output`. */
+/** Outputs and puts after which the rest of a batch is handed back, so that the call keeps under the broker's limit. */
 const EFFECT_BYTES_MAX = 1 << 20;
 /** A periodic timer can fall due any number of times between two records. Past this, the broker paces them. */
 const FIRED_MAX = 4096;
@@ -122,16 +122,16 @@ export class Call {
     return cx.state;
   }
 
-  /** Without `onTimer`, the timer was left by an earlier version of the function, and means nothing to this one. */
   #onTimer(event: TimerEvent): unknown {
+    if (!this.instance.definition.onTimer) throw new Reject("a timer has fired, and the function has no onTimer");
     const cx = this.#context(event);
-    const result = this.instance.definition.onTimer?.(cx);
+    const result = this.instance.definition.onTimer(cx);
     if (result instanceof Promise) refusePromise("onTimer", result);
     return cx.state;
   }
 
   #expire(event: TimerEvent): unknown {
-    if (new Entries(this, event).deleteSome(EXPIRED_ENTRIES_MAX)) {
+    if (new Entries(this, event).deleteSome(EXPIRED_ENTRIES_MAX, EFFECT_BYTES_MAX)) {
       this.timers.change({ slot: event.slot, clock: Clock.event, timestamp: event.timestamp, delay: 0, name: EXPIRY });
     }
     return this.instance.states.initial();

@@ -49,10 +49,13 @@ export class Entries {
     }
   }
 
-  /** Deletes at most `limit` entries, of any map, and says whether there were any. */
-  deleteSome(limit: number): boolean {
+  /** Deletes at most `limit` entries, of any map, until the call has put `bytesMax`. Says whether there were any. */
+  deleteSome(limit: number, bytesMax: number): boolean {
     const page = this.#host().scan(this.#event.slot, new Uint8Array(0), Uint8Array.of(HIGHEST), limit);
-    page.forEach((entry) => this.put(entry[0], undefined));
+    for (const [name] of page) {
+      this.put(name, undefined);
+      if (this.#call.putBytes >= bytesMax) break;
+    }
     return page.length > 0;
   }
 

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any, ClassVar, Generic, TypeVar, dataclass_transform
 
 from .context import Context
+from .errors import Reject
 
 Input = TypeVar("Input")
 State = TypeVar("State")
@@ -46,7 +47,7 @@ class Function(ABC, Generic[Input, State, Output]):
 
     def on_timer(self, state: State, cx: Context[Output], /) -> State | None:
         """Handles a timer that has fallen due, as `on_record` does a record. Its name is `cx.timer`."""
-        return None
+        raise Reject("a timer has fired, and the function has no on_timer")
 
     def migrate(self, version: int, stored: Any, /) -> State:
         """Makes the state from one of an older version, which comes as plain dicts, lists and scalars."""

@@ -48,7 +48,7 @@ struct Run<'a, F: Function> {
     slots: Vec<Slot<'a, F::State>>,
     /// Of the next event in the batch.
     number: u32,
-    /// Of the last event, whether it was given, skipped or fired here.
+    /// Of the last event that was handled.
     watermark: i64,
     fired: usize,
 }
@@ -82,8 +82,9 @@ impl<'a, F: Function> Run<'a, F> {
             }
             if !matches!(event.cause, Cause::Timer { name, .. } if self.call.timers.has_changed(event.slot, name)) {
                 self.handle(event, self.number)?;
+                self.watermark = event.watermark;
             }
-            (self.number, self.watermark) = (self.number + 1, event.watermark);
+            self.number += 1;
         }
         Ok(())
     }

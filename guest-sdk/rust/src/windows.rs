@@ -53,7 +53,7 @@ impl<A: Default, const ID: u8> Windows<A, ID> {
         cx: &mut Context<F>,
     ) -> impl Iterator<Item = &'w mut A> + use<'w, A, F, ID> {
         assert!(millis(hop) > 0, "a window's size and hop are at least a millisecond");
-        let (now, first) = (cx.now(), self.first_end());
+        let now = cx.now();
         let mut start = now - Duration::from_millis(now.as_millis().rem_euclid(millis(hop) as i64) as u64);
         while start + size > now && Some(start + size) > cx.watermark() {
             let window = Window { start, end: start + size };
@@ -62,7 +62,7 @@ impl<A: Default, const ID: u8> Windows<A, ID> {
             }
             start = start - hop;
         }
-        self.arm(first, cx);
+        self.arm(cx);
         self.open.iter_mut().filter(move |(window, _)| window.start <= now && now < window.end).map(|(_, sum)| sum)
     }
 
@@ -74,7 +74,7 @@ impl<A: Default, const ID: u8> Windows<A, ID> {
         cx: &mut Context<F>,
         mut merge: impl FnMut(&mut A, A),
     ) -> Option<&mut A> {
-        let (own, first) = (Window { start: cx.now(), end: cx.now() + gap }, self.first_end());
+        let own = Window { start: cx.now(), end: cx.now() + gap };
         let touched = self.open.extract_if(.., |(open, _)| open.start < own.end && own.start < open.end);
         let joined = touched.reduce(|(earlier, mut sum), (later, more)| {
             merge(&mut sum, more);
@@ -84,26 +84,22 @@ impl<A: Default, const ID: u8> Windows<A, ID> {
         let window = Window { start: joined.start.min(own.start), end: joined.end.max(own.end) };
         let place = self.open.partition_point(|(open, _)| open.rank() < window.rank());
         self.open.insert(place, (window, sum));
-        self.arm(first, cx);
+        self.arm(cx);
         Some(&mut self.open[place].1)
     }
 
     /// Takes out the windows that have ended, the earliest first.
     pub fn close<F: Function>(&mut self, cx: &mut Context<F>) -> Vec<(Window, A)> {
-        let (first, ended) =
-            (self.first_end(), self.open.partition_point(|(open, _)| Some(open.end) <= cx.watermark()));
+        let ended = self.open.partition_point(|(open, _)| Some(open.end) <= cx.watermark());
         let closed = self.open.drain(..ended).collect();
-        self.arm(first, cx);
+        self.arm(cx);
         closed
     }
 
-    fn first_end(&self) -> Option<Timestamp> {
-        self.open.first().map(|(window, _)| window.end)
-    }
-
-    fn arm<F: Function>(&self, armed: Option<Timestamp>, cx: &mut Context<F>) {
-        if let Some(end) = self.first_end().filter(|&end| Some(end) != armed) {
-            cx.set_named_timer(&format!("window-{ID}"), end);
+    /// Even if it should be set already, since a timer that has become a dead letter is not.
+    fn arm<F: Function>(&self, cx: &mut Context<F>) {
+        if let Some((first, _)) = self.open.first().filter(|(first, _)| cx.timer().is_none() || first.end > cx.now()) {
+            cx.set_named_timer(&format!("window-{ID}"), first.end);
         }
     }
 }
@@ -137,6 +133,9 @@ mod tests {
         }
 
         fn on_timer(&self, windows: &mut Windows<u32>, cx: &mut Context<Self>) -> Result<()> {
+            if cx.now() == Timestamp::from_millis(10_000) && cx.watermark() == Some(cx.now()) {
+                return Err(Error::reject("the first window fails once"));
+            }
             for (Window { start, end }, count) in windows.close(cx) {
                 cx.emit((start.as_millis() / 1000, end.as_millis() / 1000, count));
             }
@@ -161,6 +160,18 @@ mod tests {
     #[test]
     fn a_tumbling_window_has_its_start_and_not_its_end_and_never_reopens() {
         assert_eq!(counts(Counter::Tumbling, &[110, 100, 109, 99]), [(100, 110, 2), (110, 120, 1)]);
+    }
+
+    #[test]
+    fn a_window_whose_timer_has_failed_holds_up_no_other() -> Result<()> {
+        let mut counter = Harness::new(Counter::Tumbling);
+        counter.send("k", ())?;
+        assert!(counter.advance(10 * SECOND).is_err());
+        counter.advance(SECOND)?;
+        counter.send("k", ())?;
+        counter.advance(10 * SECOND)?;
+        assert_eq!(counter.take_output("k"), [(0, 10, 1), (10, 20, 1)]);
+        Ok(())
     }
 
     #[test]

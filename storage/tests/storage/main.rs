@@ -127,6 +127,21 @@ fn nothing_is_acknowledged_after_a_failed_sync() {
 }
 
 #[test]
+fn a_round_that_is_written_back_as_a_whole_is_durable_or_fails() {
+    let (disk, logs) = (formatted(1 << 20), 0..100);
+    let mut storage = open(&disk).unwrap();
+    let appends = |index| logs.clone().map(move |log| (log, Op::Append(vec![entry(index, 1, 5000)])));
+    storage.write(logs.clone().map(|log| (log, create(1 << 30)))).unwrap();
+    (1..=2).for_each(|index| storage.write(appends(index)).unwrap());
+    disk.fail_next_sync();
+    assert!(storage.write(appends(3)).is_err());
+
+    disk.cut_power(&mut fastrand::Rng::with_seed(0));
+    let storage = open(&disk).unwrap();
+    assert!(logs.clone().all(|log| read_all(&storage, log).unwrap().len() == 2));
+}
+
+#[test]
 fn votes_and_removals_survive_a_power_cut() {
     let (disk, mut storage, _) = written(1, 10);
     storage.write([(8, create(14)), (8, Op::Vote { term: 4, vote: 2 }), (LOG, Op::Remove)]).unwrap();

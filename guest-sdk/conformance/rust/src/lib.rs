@@ -81,6 +81,11 @@ impl Conformance {
             }
             "timer" => cx.set_named_timer(&text(1)?, time(2)?),
             "wall" => cx.set_wall_timer(&text(1)?, Duration::from_millis(integer(2)?.try_into()?)),
+            "again" if cx.now() >= time(2)? => {}
+            "again" => cx.set_named_timer(
+                cx.timer().unwrap_or_default(),
+                Timestamp::from_millis(cx.now().as_millis() + integer(1)?),
+            ),
             "cancel" => cx.cancel_timer(&text(1)?),
             "expire" => cx.expire_at(time(1)?),
             "put" => map()?.insert(cx, &key(2)?, &argument(3))?,

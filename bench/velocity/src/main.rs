@@ -7,7 +7,6 @@ use std::{
     collections::HashMap,
     env, fs,
     hint::black_box,
-    path::PathBuf,
     sync::{Arc, Mutex},
     time::{Duration, Instant},
 };
@@ -18,7 +17,7 @@ use cauce_guest::component::{Memory, Names, process};
 use cauce_record::Record;
 use cauce_runtime::{Cause, Deployment, Event, Key, Output, Run, Runtime, Sandbox, StateView, Unreadable, Value};
 
-#[path = "../../examples/functions/velocity/src/lib.rs"]
+#[path = "../../../examples/functions/velocity/src/lib.rs"]
 mod rule;
 
 const RECORDS: u64 = 1_000_000;
@@ -48,8 +47,8 @@ impl StateView for Values {
 }
 
 fn main() {
-    let guests = env::var_os("CAUCE_GUESTS").map_or("../target/guests".into(), PathBuf::from);
-    let module = Runtime::new(64 << 20).compile(&fs::read(guests.join("velocity.wasm")).unwrap()).unwrap();
+    let wasm = fs::read(env::args_os().nth(1).expect("its argument is velocity.wasm")).unwrap();
+    let module = Runtime::new(64 << 20).compile(&wasm).unwrap();
     let deployment = Deployment {
         settings: Vec::new(),
         inputs: vec!["payments".into()],
