@@ -45,11 +45,13 @@ fn a_new_rust_project_builds_and_alerts() {
 }
 
 #[test]
+#[ignore = "it installs and compiles an interpreter: run scripts/test -- --ignored"]
 fn a_new_python_project_builds_and_alerts() {
     a_new_project_builds_and_alerts("python");
 }
 
 #[test]
+#[ignore = "it installs and compiles an interpreter: run scripts/test -- --ignored"]
 fn a_new_javascript_project_builds_and_alerts() {
     a_new_project_builds_and_alerts("js");
 }

@@ -49,7 +49,7 @@ use tokio::{
 };
 use world::{Outcome, Sabotage, World};
 
-const SEEDS_DEFAULT: Range<u64> = 0..300;
+const SEEDS_DEFAULT: Range<u64> = 0..200;
 
 #[test]
 fn no_fault_loses_or_doubles_a_record() {

@@ -49,6 +49,9 @@ pub const VERSIONS_KEPT: usize = 10;
 const TIMERS_TOPIC: u64 = 0;
 const TIMERS_TOPIC_NAME: &str = "__timers";
 
+/// Enough to keep the cores busy while tasks wait for their commits.
+const SEATS_PER_CORE: usize = 4;
+
 /// One task, and what it shares with others.
 #[derive(Clone)]
 struct Task {
@@ -64,12 +67,15 @@ struct Shares {
     /// A task holds one from fetching input until it has run it. There are as many as cores, and the kernel shares those
     /// between functions.
     turns: Arc<Semaphore>,
+    /// And then one of these, which all functions share, first come, first served. They bound the memory of batches in progress.
+    seats: Arc<Semaphore>,
     outboxes: Arc<Gauge>,
 }
 
 /// Keeps each local replica of a task ready to run, for as long as it is polled.
 pub async fn supervise(broker: Arc<Broker>) {
     let cores = broker.platform.tuning.cores;
+    let seats = Arc::new(Semaphore::new(SEATS_PER_CORE * cores));
     let mut catalogs = broker.directory().catalog.subscribe();
     let (mut jobs, mut tasks) = (JoinSet::new(), BTreeMap::<u64, (Published, AbortHandle)>::new());
     let mut shares = BTreeMap::<u64, Arc<Shares>>::new();
@@ -86,7 +92,10 @@ pub async fn supervise(broker: Arc<Broker>) {
             let (Role::Task(function, number), group) = (role, role.placement().group) else { continue };
             let Some(replica) = broker.directory().replica(group) else { continue };
             tasks.entry(group).or_insert_with(|| {
-                let new = || Shares { turns: Semaphore::new(cores).into(), outboxes: Arc::default() }.into();
+                let new = || {
+                    Shares { turns: Semaphore::new(cores).into(), seats: seats.clone(), outboxes: Arc::default() }
+                        .into()
+                };
                 let shares = shares.entry(function.id).or_insert_with(new).clone();
                 let task =
                     Task { broker: broker.clone(), function: function.id, partition: *number as u32, group, shares };

@@ -15,7 +15,7 @@ use super::{
     Task,
     backlog::Feed,
     books::{Shape, TaskBooks},
-    source::{Source, Supply, Want},
+    source::{Source, Supply, Want, seated},
     worker::Worker,
 };
 use crate::{
@@ -179,11 +179,13 @@ impl Runner {
 
     async fn step(&mut self) -> Result<()> {
         let mut work = self.work.take().expect("only work has input");
+        let mut seat = work.supply.as_mut().and_then(|supply| supply.seat.take());
         let step = |books: &mut _, draft: &mut Draft| {
             let supply = work.supply.as_mut().expect("a step has its turn");
             work.worker.step(books, draft, &mut supply.backlog).map(|has_run| (has_run, work))
         };
-        let (has_run, work) = self.desk.post(step).await?;
+        let (has_run, mut work) = seated(&mut seat, self.desk.post(step)).await?;
+        work.supply.iter_mut().for_each(|supply| supply.seat = seat.take());
         if !has_run {
             sleep(CROWDED_DELAY).await;
         }

@@ -1,5 +1,7 @@
 //! Waits for any of a task's partitions, and reads it through the ordinary fetch path.
 
+use std::{pin::pin, time::Duration};
+
 use cauce_proto::{
     Result,
     internal::Fetched,
@@ -10,7 +12,10 @@ use futures_util::{
     FutureExt,
     future::{self, BoxFuture},
 };
-use tokio::{sync::OwnedSemaphorePermit, time::Instant};
+use tokio::{
+    sync::OwnedSemaphorePermit,
+    time::{Instant, timeout},
+};
 
 use super::{
     Task,
@@ -19,6 +24,8 @@ use super::{
 use crate::{broker::Broker, ledger::due};
 
 const FETCH_BYTES: u32 = 1 << 20;
+/// A few times what a run of a guest aims to take.
+const SEAT_TIME_MAX: Duration = Duration::from_millis(400);
 
 /// What a task needs for its next step.
 #[derive(Clone, PartialEq, Eq)]
@@ -43,6 +50,7 @@ pub struct Wish {
 /// A turn to run, and what has been fetched for it.
 pub struct Supply {
     pub backlog: Option<Backlog>,
+    pub seat: Option<OwnedSemaphorePermit>,
     _turn: Option<OwnedSemaphorePermit>,
 }
 
@@ -94,8 +102,9 @@ async fn supply(
     let first = future::select_all(waits.chain([future::pending().boxed()])).map(|(ready, ..)| ready);
     let ready = if has_work { first.now_or_never() } else { Some(first.await) }.transpose()?;
     let _turn = shares.turns.clone().acquire_owned().await.ok();
+    let mut seat = shares.seats.clone().acquire_owned().await.ok();
     let Some((Wish { feed, offset, confirm_at, .. }, group)) = ready else {
-        return Ok(Supply { backlog: None, _turn });
+        return Ok(Supply { backlog: None, seat, _turn });
     };
 
     let local = broker.local_bounds(group);
@@ -112,10 +121,22 @@ async fn supply(
             let from = Some(From::Offset(offset));
             let request =
                 FetchRequest { from, bytes_max: FETCH_BYTES, encoded: true, skip_expired: true, ..Default::default() };
-            broker.fetch_stamped(group, &request, confirm).await?
+            seated(&mut seat, broker.fetch_stamped(group, &request, confirm)).await?
         }
     };
-    Ok(Supply { backlog: Some(Backlog::new(feed, offset, confirm, fetched)), _turn })
+    Ok(Supply { backlog: Some(Backlog::new(feed, offset, confirm, fetched)), seat, _turn })
+}
+
+/// Gives up the seat if the work takes long, so that neither a guest that spins nor a partition that is down holds up others.
+pub async fn seated<T>(seat: &mut Option<OwnedSemaphorePermit>, work: impl Future<Output = T>) -> T {
+    let mut work = pin!(work);
+    match timeout(SEAT_TIME_MAX, &mut work).await {
+        Ok(done) => done,
+        Err(_) => {
+            *seat = None;
+            work.await
+        }
+    }
 }
 
 async fn await_news(broker: &Broker, wish: Wish, group: GroupId, end: u64) -> Result<(Wish, GroupId)> {
