@@ -72,7 +72,12 @@ fn every_sdk_passes_the_conformance_suite() {
 fn a_function_keeps_its_state_when_it_is_rewritten_in_each_language() {
     let Some(_tools) = outside("CAUCE_TOOLS") else { return };
     let cluster = Cluster::with_brokers(1);
-    // The code that the suite has compiled saves compiling it again.
+    // Compiling an interpreter is slow, so the broker gets the code that is cached for the suite.
+    cluster.write("nothing.jsonl", "");
+    for module in ["conformance-python", "conformance-js"] {
+        cluster.copy_guest(module);
+        lines(cauce(cluster.dir.path(), &format!("function test {module}.wasm --records nothing.jsonl --output side")));
+    }
     let cache = cluster.data_dir(1).join("modules");
     fs::create_dir_all(&cache).unwrap();
     for file in fs::read_dir(guests().with_file_name("test-cache/cauce/modules")).into_iter().flatten().flatten() {
