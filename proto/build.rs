@@ -2,7 +2,9 @@ use std::{env, error::Error, fs, path::PathBuf};
 
 use protox::prost::Message;
 
-const PUBLIC: [&str; 12] = [
+const PUBLIC: [&str; 15] = [
+    "cauce/v1/audit.proto",
+    "cauce/v1/certificates.proto",
     "cauce/v1/cluster.proto",
     "cauce/v1/consumers.proto",
     "cauce/v1/dead_letters.proto",
@@ -15,6 +17,7 @@ const PUBLIC: [&str; 12] = [
     "cauce/v1/retries.proto",
     "cauce/v1/state.proto",
     "cauce/v1/topics.proto",
+    "cauce/v1/users.proto",
 ];
 
 fn main() -> Result<(), Box<dyn Error>> {
@@ -27,11 +30,13 @@ fn main() -> Result<(), Box<dyn Error>> {
         .codec_path("crate::codec::Codec")
         .bytes(".")
         .boxed(".cauce.internal.v1.Order.kind.reject")
-        // An answer is moved a few times and never kept, so a box would only add an allocation.
+        // A call or its answer is moved a few times and never kept, so a box would only add an allocation.
+        .type_attribute("cauce.internal.v1.Request.kind", "#[allow(clippy::large_enum_variant)]")
         .type_attribute("cauce.internal.v1.Response.kind", "#[allow(clippy::large_enum_variant)]")
         .btree_map(".")
         .type_attribute("cauce.internal.v1.Writer.id", "#[derive(PartialOrd, Ord)]")
         .type_attribute("cauce.internal.v1.Origin", "#[derive(PartialOrd, Ord)]")
+        .type_attribute("cauce.v1.Permission", "#[derive(PartialOrd, Ord)]")
         .compile_fds(all)?;
     Ok(())
 }

@@ -242,7 +242,13 @@ impl Cluster {
     }
 
     pub fn endpoint(&self, broker: u32) -> Endpoint {
-        let [ca, cert, key] = ["ca", "cert", "key"].map(|name| fs::read(self.file(name)).unwrap());
+        self.endpoint_for("dev/cluster/admin", broker)
+    }
+
+    /// With the credentials that are in a folder.
+    pub fn endpoint_for(&self, dir: &str, broker: u32) -> Endpoint {
+        let [ca, cert, key] =
+            ["ca.pem", "cert.pem", "key.pem"].map(|name| fs::read(self.dir.path().join(dir).join(name)).unwrap());
         let tls =
             ClientTlsConfig::new().ca_certificate(Certificate::from_pem(ca)).identity(Identity::from_pem(cert, key));
         endpoint(self.of_broker(broker, "grpc"), tls)

@@ -1,7 +1,9 @@
 //! Tests of the whole product: real broker processes, driven through the command line and over gRPC.
 //! They are modules of one binary, so that it links once. Run them with `scripts/test`, which builds the guests first.
 
+mod access;
 mod authoring;
+mod certificates;
 mod client;
 mod cluster;
 mod command_line;
@@ -12,8 +14,10 @@ mod functions;
 mod groups;
 mod grpc;
 mod history;
+mod https;
 mod ids;
 mod joins;
+mod management;
 mod members;
 mod nexmark;
 mod operations;
@@ -21,12 +25,14 @@ mod other_clients;
 mod outside_data;
 mod overload;
 mod payments;
+mod permissions;
 mod queues;
 mod recovery;
 mod retention;
 mod retries;
 mod sandbox;
 mod script;
+mod setup;
 mod startup;
 mod state;
 mod switchboard;

@@ -29,10 +29,11 @@ fn a_broker_that_cannot_start_says_why_and_harms_nothing() {
 
     let original = fs::read_to_string(&config).unwrap();
     for (from, to, wanted) in [
-        ("memory =", "memroy =", &["unknown field `memroy`", "`memory`", "line 4"][..]),
+        ("memory =", "memroy =", &["unknown field `memroy`", "`memory`", "line 5"][..]),
         ("1.0 GiB", "1 MiB", &["at least 256"]),
-        ("id = 1", "id = 2", &["belongs to broker 1"]),
-        ("tls/key.pem", "tls/none.pem", &["none.pem", "[tls]"]),
+        ("id = 1", "id = 2", &["those of broker-1"]),
+        ("\"tls\"", "\"none\"", &["none/broker.pem", "tls_dir"]),
+        ("\"tls\"", "\"data/tls\"", &["inside data_dir"]),
         ("\"data\"", "\"elsewhere\"", &["it is empty", "no other broker", "data_dir"]),
         ("\"data\"", "\"unmounted/data\"", &["its disk is mounted"]),
     ] {
@@ -87,13 +88,16 @@ async fn each_listener_admits_only_its_own_kind_of_certificate() {
     let with = |cert: &std::path::Path, key: &std::path::Path| {
         anonymous.clone().identity(Identity::from_pem(fs::read(cert).unwrap(), fs::read(key).unwrap()))
     };
-    let (user, broker) =
-        (with(cluster.file("cert").as_ref(), cluster.file("key").as_ref()), with(&config.tls.cert, &config.tls.key));
+    let (theirs, own) = (Cluster::with_brokers(1), config.tls_dir.join("broker.pem"));
+    let foreign = theirs.data_dir(1).with_file_name("tls/broker.pem");
+    let user = with(cluster.file("cert").as_ref(), cluster.file("key").as_ref());
+    let (broker, foreign) = (with(&own, &own), with(&foreign, &foreign));
 
     for (address, tls, reaches) in [
         (&grpc, &user, (true, false)),
         (&peer, &user, (false, false)),
         (&peer, &broker, (false, true)),
+        (&peer, &foreign, (false, false)),
         (&grpc, &broker, (false, false)),
         (&grpc, &anonymous, (false, false)),
         (&peer, &anonymous, (false, false)),

@@ -42,7 +42,7 @@ impl Switchboard {
             // A development broker has spare ports after its own.
             cluster.configure(broker, |config| {
                 public = config.listen.peer;
-                config.listen.peer.set_port(public.port() + 1);
+                config.listen.peer.set_port(public.port() + 3);
             });
             relays.spawn(relay(TcpListener::bind(public).await.unwrap(), broker, cut.subscribe()));
         }
@@ -57,7 +57,7 @@ impl Switchboard {
 
 async fn relay(listener: TcpListener, broker: u32, cut: watch::Receiver<Option<(Cut, i32)>>) {
     let (mut private, mut connections) = (listener.local_addr().unwrap(), JoinSet::new());
-    private.set_port(private.port() + 1);
+    private.set_port(private.port() + 3);
     while let Ok((mut caller, from)) = listener.accept().await {
         let Ok(mut callee) = TcpStream::connect(private).await else { continue };
         let (cut, socket) = (cut.clone(), socket_at(from));

@@ -25,12 +25,16 @@ use crate::{
     node::{Directory, NodeHandle},
     platform::Platform,
     quota::Meters,
+    security::{Refusals, limits::Limiter},
     store::Database,
     upkeep::Loans,
 };
 
 /// How long a call waits for a leader, or for room, before it fails.
 pub const PATIENCE: Duration = Duration::from_secs(10);
+
+const CHANGE_INTERVAL: Duration = Duration::from_millis(20);
+const CHANGES_BURST: u32 = 1000;
 
 /// It leaves a guest a third of the weight of the broker's own threads.
 const GUEST_NICENESS: i32 = 5;
@@ -49,6 +53,9 @@ pub struct Broker {
     pub mailboxes: Mailboxes,
     pub ids: Ids,
     pub meters: Meters,
+    pub refusals: Refusals,
+    /// Each user's administrative changes, which the audit trail keeps for ever.
+    pub changes: Limiter<String>,
     /// The size of all outboxes here.
     pub outboxes: Gauge,
     pub produce_room: Room,
@@ -88,6 +95,8 @@ impl Broker {
             mailboxes: Mailboxes::default(),
             ids: Ids::default(),
             meters: Meters::default(),
+            refusals: Refusals::default(),
+            changes: Limiter::new(CHANGE_INTERVAL, CHANGES_BURST),
             outboxes: Gauge::default(),
             produce_room: Room::new(budget.produce),
             fetch_room: Room::new(budget.fetch),

@@ -7,14 +7,17 @@ use bytes::Bytes;
 use cauce_proto::{
     Error, Reason, Result,
     internal::{
-        BrokerRecord, ClusterRecord, FunctionRecord, GroupRecord, Input, ModuleRef, Placement, QuotaRecord, TopicRecord,
+        BrokerRecord, ClusterRecord, FunctionRecord, GroupRecord, Input, ModuleRef, Placement, QuotaRecord,
+        TopicRecord, TrustRecord, UserRecord,
     },
+    v1::AuditEntry,
 };
 use cauce_replication::{BrokerId, GroupId};
 use prost::Message;
 
 use crate::{
     ledger::Place,
+    pki::{Trust, sha256},
     store::{Change, Store, key},
 };
 
@@ -33,9 +36,12 @@ const GROUP: u8 = b'g';
 const QUOTA: u8 = b'q';
 const MODULE: u8 = b'm';
 const MODULE_CHUNK: u8 = b'w';
+const USER: u8 = b'u';
+const TRUST: u8 = b'k';
+const AUDIT: u8 = b'a';
 
-/// The keys that a catalog is built from. Modules' bytes are not among them.
-const KEY_SPACES: [u8; 6] = [CLUSTER, TOPIC, FUNCTION, GROUP, QUOTA, MODULE];
+/// The keys that a catalog is built from. Modules' bytes and the audit trail are not among them.
+const KEY_SPACES: [u8; 8] = [CLUSTER, TOPIC, FUNCTION, GROUP, QUOTA, MODULE, USER, TRUST];
 
 #[derive(Clone, Debug, Default)]
 pub struct Catalog {
@@ -45,6 +51,8 @@ pub struct Catalog {
     /// Of outside clients.
     pub groups: BTreeMap<u64, Arc<GroupRecord>>,
     pub quotas: BTreeMap<String, QuotaRecord>,
+    pub users: BTreeMap<String, Arc<UserRecord>>,
+    pub trust: Arc<Trust>,
     /// By SHA-256. One that no function uses may be incomplete.
     pub modules: BTreeMap<Bytes, ModuleRef>,
     topic_ids: BTreeMap<String, u64>,
@@ -161,7 +169,13 @@ impl Catalog {
                     self.modules.insert(module.sha256.clone(), module);
                 }
                 (Some(MODULE), None) => drop(self.modules.remove(&key[1..])),
-                (Some(MODULE_CHUNK), _) => {}
+                (Some(USER), Some(value)) => {
+                    let user = UserRecord::decode(&value[..])?;
+                    self.users.insert(user.name.clone(), user.into());
+                }
+                (Some(USER), None) => drop(self.users.remove(str::from_utf8(&key[1..])?)),
+                (Some(TRUST), Some(value)) => self.trust = Trust(TrustRecord::decode(&value[..])?).into(),
+                (Some(MODULE_CHUNK | AUDIT), _) => {}
                 _ => bail!("the metadata has an unknown key {key:?}"),
             }
         }
@@ -216,6 +230,13 @@ impl Catalog {
     /// The group whose dead letters this topic gets.
     pub fn owner_of(&self, topic: u64) -> Option<&Group> {
         self.all_groups().find(|group| group.dead_letter_topic() == topic)
+    }
+
+    pub fn user(&self, name: &str) -> Result<&Arc<UserRecord>> {
+        self.users.get(name).ok_or_else(|| {
+            let remedy = "see `cauce user list`, or make it with `cauce user create`";
+            Error::new(Reason::NotFound, format_args!("there is no user named {name:.64?}: {remedy}"))
+        })
     }
 
     pub fn role(&self, group: GroupId) -> Option<&Role> {
@@ -284,6 +305,30 @@ pub fn put_quota(quota: &QuotaRecord) -> Change {
         key(QUOTA, &[quota.name.as_bytes()]),
         quota.produce_rate.or(quota.fetch_rate).map(|_| quota.encode_to_vec().into()),
     )
+}
+
+pub fn put_user(user: &UserRecord) -> Change {
+    (key(USER, &[user.name.as_bytes()]), Some(user.encode_to_vec().into()))
+}
+
+pub fn delete_user(name: &str) -> Change {
+    (key(USER, &[name.as_bytes()]), None)
+}
+
+pub fn put_trust(trust: &TrustRecord) -> Change {
+    (key(TRUST, &[]), Some(trust.encode_to_vec().into()))
+}
+
+/// Links an entry to the chain, whose end the cluster's record holds.
+pub fn append_audit(cluster: &mut ClusterRecord, mut entry: AuditEntry) -> Change {
+    entry.sequence = cluster.audit_last + 1;
+    entry.hash = sha256(&entry.preimage(&cluster.audit_hash));
+    (cluster.audit_last, cluster.audit_hash) = (entry.sequence, entry.hash.clone());
+    (audit_key(entry.sequence), Some(entry.encode_to_vec().into()))
+}
+
+pub fn audit_key(sequence: u64) -> Bytes {
+    key(AUDIT, &[&sequence.to_be_bytes()])
 }
 
 pub fn put_module(module: &ModuleRef) -> Change {

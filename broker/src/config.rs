@@ -8,9 +8,13 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 use bytesize::ByteSize;
+use cauce_proto::internal::BrokerRecord;
 use serde::{Deserialize, Serialize};
 
-use crate::budget::Budget;
+use crate::{
+    address::{Address, is_public},
+    budget::Budget,
+};
 
 /// Relative paths in the file are taken from its own folder.
 #[derive(Clone, Debug, Deserialize, Serialize)]
@@ -19,6 +23,8 @@ pub struct Config {
     pub cluster_id: String,
     pub id: u32,
     pub data_dir: PathBuf,
+    /// The folder of its keys, which it rewrites as it renews them.
+    pub tls_dir: PathBuf,
     /// The memory budget, RocksDB and guests included. Default: 1 GiB. It does not cover the kernel's page cache.
     #[serde(default = "Config::memory_default")]
     pub memory: ByteSize,
@@ -30,8 +36,10 @@ pub struct Config {
     /// How much it reads each second in search of damage. Default: 4 MiB, which covers 1 TiB in three days.
     #[serde(default = "Config::scrub_rate_default")]
     pub scrub_rate: ByteSize,
+    /// Whether clients and brokers may reach it at a public address.
+    #[serde(default)]
+    pub allow_public: bool,
     pub listen: Listen,
-    pub tls: Tls,
     /// Whom to ask for the cluster's metadata while the data folder has none. One that is still a member is enough.
     #[serde(default)]
     pub seeds: Vec<Seed>,
@@ -52,18 +60,8 @@ pub struct Listen {
     pub grpc: SocketAddr,
     /// For the other brokers.
     pub peer: SocketAddr,
-}
-
-/// PEM files.
-#[derive(Clone, Debug, Deserialize, Serialize)]
-#[serde(deny_unknown_fields)]
-pub struct Tls {
-    pub cert: PathBuf,
-    pub key: PathBuf,
-    /// Signs brokers' certificates, and so opens the peer listener.
-    pub broker_ca: PathBuf,
-    /// Signs clients' certificates, and so opens the gRPC listener.
-    pub client_ca: PathBuf,
+    /// For the management API.
+    pub http: SocketAddr,
 }
 
 impl Config {
@@ -80,11 +78,35 @@ impl Config {
             let size = size.unwrap_or(least);
             ensure!(size >= least, "{key} in {} is {size}: set it to at least {least}", path.display());
         }
-        let Tls { cert, key, broker_ca, client_ca } = &mut config.tls;
-        for relative in [&mut config.data_dir, cert, key, broker_ca, client_ca] {
+        for relative in [&mut config.data_dir, &mut config.tls_dir] {
             *relative = path.with_file_name("").join(&relative);
         }
-        Ok(config)
+        ensure!(
+            !config.tls_dir.starts_with(&config.data_dir),
+            "tls_dir in {} is inside data_dir, whose copies must hold no keys: move it",
+            path.display()
+        );
+        config.check_private(&BrokerRecord::default()).map(|()| config)
+    }
+
+    /// Fails if it is to listen, or be reached as `advertised` says, on a public address without the setting for that.
+    pub(crate) fn check_private(&self, advertised: &BrokerRecord) -> Result<()> {
+        let reached =
+            [&advertised.grpc_address, &advertised.peer_address].map(|text| text.parse::<Address>().ok()?.ip());
+        let ips = [self.listen.grpc.ip(), self.listen.peer.ip()].into_iter().chain(reached.into_iter().flatten());
+        for ip in ips.filter(|_| !self.allow_public) {
+            ensure!(
+                !is_public(ip),
+                "{ip} is a public address, and the data plane is meant to be private: choose another, or set allow_public"
+            );
+        }
+        Ok(())
+    }
+
+    pub(crate) fn seed_records(&self) -> Vec<BrokerRecord> {
+        let record =
+            |seed: &Seed| BrokerRecord { id: seed.id, peer_address: seed.peer.clone(), ..BrokerRecord::default() };
+        self.seeds.iter().map(record).collect()
     }
 
     pub(crate) fn memory_default() -> ByteSize {

@@ -2,6 +2,7 @@
 //!
 //! `ARCHITECTURE.md` has the map of the modules.
 
+mod address;
 pub mod bootstrap;
 mod broker;
 mod budget;
@@ -28,9 +29,12 @@ mod platform;
 mod pledges;
 mod quota;
 mod records;
+mod recover;
 mod reserve;
+mod rest;
 mod retry;
 mod route;
+mod security;
 mod server;
 #[cfg(test)]
 mod sim;
@@ -40,7 +44,10 @@ mod task;
 mod tls;
 mod upkeep;
 
+pub use address::Address;
 pub use cauce_runtime::{Compiler, serve_compilation};
 pub use config::Config;
+pub use pki::{Application, files::write_private};
+pub use recover::recover_access;
 pub use server::{Ended, run};
 pub use task::{Happening, Trial};

@@ -7,7 +7,9 @@ use cauce_proto::internal::BrokerRecord;
 use cauce_replication::BrokerId;
 use cauce_storage::Disk;
 
-use crate::{Config, budget::Budget, clock::Clock, folder::Folder, guest::Compiler, peer::Network, store::Engine};
+use crate::{
+    Config, budget::Budget, clock::Clock, folder::Folder, guest::Compiler, peer::Network, pki::Keyring, store::Engine,
+};
 
 pub struct Platform {
     pub id: BrokerId,
@@ -19,6 +21,7 @@ pub struct Platform {
     pub disk: Arc<dyn Disk>,
     pub clock: Arc<dyn Clock>,
     pub network: Arc<dyn Network>,
+    pub keyring: Arc<Keyring>,
     pub compiler: Arc<dyn Compiler>,
     /// Opens or creates the database in a folder. It blocks.
     pub open_engine: Box<OpenEngine>,

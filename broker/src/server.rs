@@ -1,26 +1,26 @@
 //! A broker's life, from opening its folder to handing over and closing it.
 
-use std::{mem, pin::pin, sync::Arc, time::Duration};
+use std::{convert::Infallible, mem, pin::pin, sync::Arc, time::Duration};
 
 use anyhow::{Context, Result, anyhow};
-use cauce_proto::internal::BrokerRecord;
 use cauce_runtime::{Compiler, Runtime};
 use cauce_storage::OsDisk;
-use futures_util::StreamExt;
+use futures_util::{FutureExt, StreamExt};
 use tokio::{task::JoinSet, time::timeout};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 use tonic_health::{ServingStatus, server::HealthReporter};
 
 use crate::{
     Config,
-    clock::SystemClock,
-    config::Seed,
+    broker::blocking,
+    clock::{Clock, SystemClock},
     folder, grpc,
     peer::{self, Mesh},
+    pki::{self, Keyring},
     platform::{Platform, Tuning},
-    startup,
+    rest, startup,
     store::Rocks,
-    tls::{self, Listener},
+    tls::{Audience, Listener},
     upkeep::{self, Removed},
 };
 
@@ -44,18 +44,24 @@ pub enum Ended {
 pub async fn run(config: Config, shutdown: impl Future<Output = ()>) -> Result<Ended> {
     // After a failure its threads may still be writing.
     mem::forget(folder::lock(&config.data_dir)?);
-    let (platform, mut shutdown) = (Arc::new(platform(&config)?), pin!(shutdown));
+    let given = config.clone();
+    let (platform, mut shutdown) = (Arc::new(blocking(move || platform(&given)).await?), pin!(shutdown));
     let (broker, loops) = tokio::select! {
         started = startup::start(&platform) => started?,
         () = &mut shutdown => return Ok(Ended::Stopped),
     };
     // Not before: while a broker recovers, its peers and clients should be refused rather than kept waiting.
-    let peer_listener = Listener::bind(config.listen.peer, "listen.peer", &config.tls, &config.tls.broker_ca).await?;
-    let grpc_listener = Listener::bind(config.listen.grpc, "listen.grpc", &config.tls, &config.tls.client_ca).await?;
+    let peers = Listener::bind(&broker, &config, Audience::Peers).await?.connections().map(Ok::<_, Infallible>);
+    let grpc_listener = Listener::bind(&broker, &config, Audience::Clients).await?;
+    let http_listener = Listener::bind(&broker, &config, Audience::Managers).await?;
+    if let Ok(record) = broker.catalog().broker(config.id) {
+        config.check_private(record)?;
+    }
 
     let (mut threads, mut background) = (loops.start()?, JoinSet::new());
     background.spawn(upkeep::run(broker.clone()));
-    let peer_api = grpc::server().serve_with_incoming(peer::service(broker.clone()), peer_listener.connections());
+    background.spawn(pki::keep(broker.clone()).map(|never| match never {}));
+    let peer_api = grpc::server().serve_with_incoming(peer::service(broker.clone()), peers);
     background.spawn(async { peer_api.await.map_or_else(Into::into, |()| anyhow!("the peer listener ended")) });
     let (health, calls, closing) = (HealthReporter::new(), TaskTracker::new(), CancellationToken::new());
     grpc::report_health(&health, ServingStatus::Serving).await;
@@ -66,6 +72,7 @@ pub async fn run(config: Config, shutdown: impl Future<Output = ()>) -> Result<E
         calls.clone(),
         closing.clone().cancelled_owned(),
     )?);
+    tokio::spawn(rest::serve(broker.clone(), http_listener, calls.clone(), closing.clone()));
     tracing::info!(id = config.id, cluster = config.cluster_id, grpc = %config.listen.grpc, "serving");
 
     let trouble = tokio::select! {
@@ -81,6 +88,7 @@ pub async fn run(config: Config, shutdown: impl Future<Output = ()>) -> Result<E
 
     tracing::info!("handing over leadership");
     grpc::report_health(&health, ServingStatus::NotServing).await;
+    let _unrecorded = timeout(DRAIN_TIME_MAX, broker.flush_refusals()).await;
     if timeout(HANDOVER_TIME_MAX, broker.node.leave()).await.is_err() {
         tracing::warn!("some groups found no new leader in time, and will elect one");
     }
@@ -98,17 +106,19 @@ pub async fn run(config: Config, shutdown: impl Future<Output = ()>) -> Result<E
     Ok(Ended::Stopped)
 }
 
+/// Blocks.
 fn platform(config: &Config) -> Result<Platform> {
     let tuning = Tuning::new(config);
-    let seed = |seed: &Seed| BrokerRecord { id: seed.id, peer_address: seed.peer.clone(), ..BrokerRecord::default() };
+    let keyring = Arc::new(Keyring::open(config, SystemClock.now())?);
     Ok(Platform {
         id: config.id,
         cluster_id: config.cluster_id.clone(),
-        seeds: config.seeds.iter().map(seed).collect(),
+        seeds: config.seed_records(),
         dir: std::path::absolute(&config.data_dir)?,
         disk: Arc::new(OsDisk),
         clock: Arc::new(SystemClock),
-        network: Arc::new(Mesh::new(config.id, tls::peer_client(&config.tls)?, tuning.budget.peers)),
+        network: Arc::new(Mesh::new(config.id, keyring.clone(), tuning.budget.peers)),
+        keyring,
         compiler: Arc::new(Compiler::new(Runtime::new(tuning.budget.guests), config.data_dir.join("modules"))),
         open_engine: Box::new(move |dir| Ok(Box::new(Rocks::open(dir, tuning.budget.database)?))),
         tuning,

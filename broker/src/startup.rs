@@ -174,7 +174,7 @@ async fn join(platform: &Platform) -> Result<u64> {
     for tries in 1.. {
         let cluster = discover(platform).await;
         let replaces = cluster.brokers.iter().find(|found| found.id == broker).map_or(0, |found| found.incarnation);
-        let command = Command { kind: Some(Kind::Join(Join { broker, incarnation, replaces })) };
+        let command = Command { kind: Some(Kind::Join(Join { broker, incarnation, replaces })), deed: None };
         let mut obstacles = String::new();
         for peer in cluster.brokers.iter().filter(|peer| peer.id != broker) {
             match peer::ask(&*platform.network, peer.id, command.clone()).await {

@@ -1,64 +1,122 @@
-//! Mutual TLS, for both listeners and for calls to peers. There is no other way in.
+//! TLS, for the three listeners and for calls to peers. There is no other way in.
 
-use std::{fs, io, net::SocketAddr, path::Path, sync::Arc, time::Duration};
+use std::{net::SocketAddr, sync::Arc, time::Duration};
 
 use anyhow::{Context, Result};
-use futures_util::{Stream, StreamExt, future, stream};
-use rustls::{
-    RootCertStore, ServerConfig,
-    pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
-    server::WebPkiClientVerifier,
+use bytes::Bytes;
+use cauce_proto::{
+    internal::{Actor, actor::Credential},
+    v1::AuthorityKind,
 };
+use futures_util::{Stream, StreamExt, future, stream};
+use rustls::{RootCertStore, ServerConfig, server::WebPkiClientVerifier, sign::SingleCertAndKey};
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
     net::{TcpListener, TcpStream},
     time::{sleep, timeout},
 };
 use tokio_rustls::{TlsAcceptor, server::TlsStream};
-use tonic::transport::{Certificate, ClientTlsConfig, Identity};
+use tonic::transport::{Certificate, ClientTlsConfig};
 
-use crate::config;
+use crate::{
+    Config,
+    address::is_public,
+    broker::Broker,
+    pki::{Facts, Identity, Trust},
+};
 
 const HANDSHAKE_TIME_MAX: Duration = Duration::from_secs(3);
 const HANDSHAKES_MAX: usize = 512;
 const LINGER_BYTES_MAX: u64 = 64 << 10;
 
-/// A socket that hands over only connections whose certificate one authority has signed.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Audience {
+    /// They show a certificate of the server authority.
+    Peers,
+    /// They show one of the client authority.
+    Clients,
+    /// They show none, and send a token.
+    Managers,
+}
+
+/// A socket that hands over only connections that have passed their handshake. Each meets the keys as they are then.
 pub struct Listener {
     socket: TcpListener,
-    acceptor: TlsAcceptor,
+    audience: Audience,
+    allows_public: bool,
+    broker: Arc<Broker>,
+    /// With what it was made of.
+    acceptor: Option<(Arc<Identity>, Arc<Trust>, TlsAcceptor)>,
 }
 
 impl Listener {
-    /// `key` names the address in the config.
-    pub async fn bind(address: SocketAddr, key: &str, tls: &config::Tls, authority: &Path) -> Result<Self> {
-        let mut roots = RootCertStore::empty();
-        roots.add_parsable_certificates(certificates(authority)?);
-        let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
-        let verifier = WebPkiClientVerifier::builder_with_provider(roots.into(), provider.clone()).build();
-        let verifier = verifier.with_context(|| unusable(authority))?;
-        let private_key = PrivateKeyDer::from_pem_file(&tls.key).with_context(|| unusable(&tls.key))?;
-        let mut config = ServerConfig::builder_with_provider(provider)
-            .with_safe_default_protocol_versions()?
-            .with_client_cert_verifier(verifier)
-            .with_single_cert(certificates(&tls.cert)?, private_key)
-            .with_context(|| unusable(&tls.cert))?;
-        config.alpn_protocols = vec![b"h2".to_vec()];
-        // A resumed session would skip the check of the certificate.
-        config.send_tls13_tickets = 0;
-        config.session_storage = Arc::new(rustls::server::NoServerSessionStorage {});
-
+    pub async fn bind(broker: &Arc<Broker>, config: &Config, audience: Audience) -> Result<Self> {
+        let (address, key) = match audience {
+            Audience::Peers => (config.listen.peer, "listen.peer"),
+            Audience::Clients => (config.listen.grpc, "listen.grpc"),
+            Audience::Managers => (config.listen.http, "listen.http"),
+        };
         let remedy = || format!("cannot listen on {address}: stop what uses that port, or change {key} in the config");
-        Ok(Self { socket: TcpListener::bind(address).await.with_context(remedy)?, acceptor: Arc::new(config).into() })
+        let socket = TcpListener::bind(address).await.with_context(remedy)?;
+        let allows_public = config.allow_public || audience == Audience::Managers;
+        Ok(Self { socket, audience, allows_public, broker: broker.clone(), acceptor: None })
     }
 
-    pub fn connections(self) -> impl Stream<Item = io::Result<TlsStream<TcpStream>>> {
-        let Self { socket, acceptor } = self;
-        stream::unfold(socket, async |socket| Some((accept(&socket).await, socket)))
-            .map(move |socket| timeout(HANDSHAKE_TIME_MAX, handshake(acceptor.clone(), socket)))
-            .buffer_unordered(HANDSHAKES_MAX)
-            .filter_map(|connection| future::ready(connection.ok().flatten().map(Ok)))
+    pub fn connections(self) -> impl Stream<Item = TlsStream<TcpStream>> {
+        let broker = self.broker.clone();
+        let greet = |mut listener: Self| async move {
+            let socket = accept(&listener.socket).await;
+            let acceptor = listener.acceptor_for(&socket);
+            let greeting = async move { timeout(HANDSHAKE_TIME_MAX, handshake(acceptor?, socket)).await.ok()? };
+            Some((greeting, listener))
+        };
+        stream::unfold(self, greet).buffer_unordered(HANDSHAKES_MAX).filter_map(move |connection| {
+            if connection.is_none() {
+                broker.refusals.count_anonymous();
+            }
+            future::ready(connection)
+        })
     }
+
+    fn acceptor_for(&mut self, socket: &TcpStream) -> Option<TlsAcceptor> {
+        // Behind a wildcard, only now is it known which of the machine's addresses was called.
+        let called = socket.local_addr().ok()?;
+        if is_public(called.ip()) && !self.allows_public {
+            tracing::debug!(%called, "refused a connection to a public address, since allow_public is not set");
+            return None;
+        }
+        let (identity, trust) = (self.broker.platform.keyring.identity().ok()?, self.broker.catalog().trust.clone());
+        self.acceptor.take_if(|(shown, trusted, _)| !Arc::ptr_eq(shown, &identity) || !Arc::ptr_eq(trusted, &trust));
+        if self.acceptor.is_none() {
+            let config = server_config(self.audience, &identity, &trust);
+            let config = config.inspect_err(|error| tracing::error!(%error, "cannot set up TLS")).ok()?;
+            self.acceptor = Some((identity, trust, Arc::new(config).into()));
+        }
+        self.acceptor.as_ref().map(|(.., acceptor)| acceptor.clone())
+    }
+}
+
+fn server_config(audience: Audience, identity: &Identity, trust: &Trust) -> Result<ServerConfig> {
+    let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
+    let signed_by = |roots| WebPkiClientVerifier::builder_with_provider(roots, provider.clone()).build();
+    let (verifier, protocol) = match audience {
+        Audience::Peers => (signed_by(identity.peer_roots.clone())?, "h2"),
+        Audience::Clients => {
+            let mut roots = RootCertStore::empty();
+            trust.authorities(AuthorityKind::Client).try_for_each(|(_, root)| roots.add(root.der[..].into()))?;
+            (signed_by(roots.into())?, "h2")
+        }
+        Audience::Managers => (WebPkiClientVerifier::no_client_auth(), "http/1.1"),
+    };
+    let mut config = ServerConfig::builder_with_provider(provider.clone())
+        .with_safe_default_protocol_versions()?
+        .with_client_cert_verifier(verifier)
+        .with_cert_resolver(Arc::new(SingleCertAndKey::from(identity.certified.clone())));
+    config.alpn_protocols = vec![protocol.into()];
+    // A resumed session would skip the check of the certificate.
+    config.send_tls13_tickets = 0;
+    config.session_storage = Arc::new(rustls::server::NoServerSessionStorage {});
+    Ok(config)
 }
 
 async fn accept(listener: &TcpListener) -> TcpStream {
@@ -86,29 +144,24 @@ async fn handshake(acceptor: TlsAcceptor, socket: TcpStream) -> Option<TlsStream
     None
 }
 
-/// Of the certificate that a client has shown. Empty if it has none.
-pub fn common_name(connection: &TlsStream<TcpStream>) -> String {
-    let name = || {
-        let (_, certificate) =
-            x509_parser::parse_x509_certificate(connection.get_ref().1.peer_certificates()?.first()?).ok()?;
-        certificate.subject().iter_common_name().next()?.as_str().ok().map(str::to_owned)
-    };
-    name().unwrap_or_default()
+pub fn address_of(connection: &TlsStream<TcpStream>) -> SocketAddr {
+    connection.get_ref().0.peer_addr().unwrap_or(([0; 4], 0).into())
+}
+
+/// Who a client is by its certificate.
+pub fn actor(connection: &TlsStream<TcpStream>) -> Actor {
+    let der = connection.get_ref().1.peer_certificates().and_then(<[_]>::first).map_or(&[][..], |der| der);
+    Actor {
+        user: Facts::of(der).map(|facts| facts.name).unwrap_or_default(),
+        credential: Some(Credential::Certificate(Bytes::copy_from_slice(der))),
+        address: address_of(connection).to_string(),
+    }
 }
 
 /// How a broker proves itself to a peer, and checks the peer in turn.
-pub fn peer_client(tls: &config::Tls) -> Result<ClientTlsConfig> {
-    let read = |path: &Path| fs::read(path).with_context(|| unusable(path));
-    Ok(ClientTlsConfig::new()
-        .ca_certificate(Certificate::from_pem(read(&tls.broker_ca)?))
-        .identity(Identity::from_pem(read(&tls.cert)?, read(&tls.key)?))
-        .timeout(HANDSHAKE_TIME_MAX))
-}
-
-fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>> {
-    CertificateDer::pem_file_iter(path).and_then(Iterator::collect).with_context(|| unusable(path))
-}
-
-fn unusable(path: &Path) -> String {
-    format!("cannot use {}: check the [tls] section of the config", path.display())
+pub fn peer_client(Identity { access, key_pem, .. }: &Identity) -> ClientTlsConfig {
+    ClientTlsConfig::new()
+        .ca_certificate(Certificate::from_pem(&access.certificate_authority))
+        .identity(tonic::transport::Identity::from_pem(&access.certificate, key_pem))
+        .timeout(HANDSHAKE_TIME_MAX)
 }

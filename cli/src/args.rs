@@ -1,9 +1,12 @@
 //! Reads the kinds of value that several commands take.
 
-use std::{ops::RangeInclusive, time::Duration};
+use std::{ops::RangeInclusive, str::FromStr, time::Duration};
 
 use bytesize::ByteSize;
-use cauce_client::{Start, v1::Edge};
+use cauce_client::{
+    Start,
+    v1::{Edge, Permission},
+};
 use jiff::{Timestamp, civil::DateTime, fmt::temporal::Pieces, tz::Offset};
 
 /// How a function or a queue retries.
@@ -37,6 +40,22 @@ impl From<Beginning> for Edge {
             Beginning::Latest => Self::Latest,
         }
     }
+}
+
+/// One argument, which may name several.
+#[derive(Clone)]
+pub struct Permissions(Vec<Permission>);
+
+impl FromStr for Permissions {
+    type Err = cauce_client::Error;
+
+    fn from_str(text: &str) -> cauce_client::Result<Self> {
+        Permission::parse_many(text).map(Self)
+    }
+}
+
+pub fn flatten(arguments: Vec<Permissions>) -> Vec<Permission> {
+    arguments.into_iter().flat_map(|Permissions(permissions)| permissions).collect()
 }
 
 /// A place in a partition.

@@ -13,8 +13,12 @@ use tokio::time::{Instant, sleep};
 
 use crate::{dev::DevCluster, output};
 
-/// What `--context` or `CAUCE_CONTEXT` says, if either does.
-pub struct Target(pub Option<String>);
+pub struct Target {
+    /// What `--context` or `CAUCE_CONTEXT` says, if either does.
+    pub context: Option<String>,
+    /// For the audit trail. It may be empty.
+    pub reason: String,
+}
 
 impl Target {
     pub async fn connect(&self) -> Result<Client> {
@@ -35,7 +39,7 @@ impl Target {
                     }
                     sleep(Duration::from_millis(200)).await;
                 }
-                connected => return Ok(connected?),
+                connected => return Ok(connected?.with_reason(&self.reason)),
             }
         }
     }
@@ -46,7 +50,7 @@ impl Target {
 
     /// The one asked for, else the current one, else the development cluster in its default folder.
     fn path(&self) -> Result<PathBuf> {
-        match &self.0 {
+        match &self.context {
             Some(path) if path.contains('/') => Ok(path.into()),
             Some(name) => {
                 Shelf::open().and_then(|shelf| shelf.find(name)).or_else(|error| match Path::new(name).is_file() {

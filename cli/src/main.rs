@@ -3,6 +3,7 @@
 mod args;
 mod commands;
 mod contexts;
+mod credentials;
 mod dev;
 mod input;
 mod memory;
@@ -17,7 +18,10 @@ use std::{
 use anyhow::Result;
 use cauce_broker::{Compiler, serve_compilation};
 use clap::{Parser, Subcommand};
-use commands::{bench, broker, cluster, consume, context, dlq, function, group, produce, quota, state, topic};
+use commands::{
+    audit, bench, broker, cert, cluster, consume, context, dlq, function, group, produce, quota, state, token, topic,
+    user,
+};
 use contexts::Target;
 use output::Output;
 
@@ -35,6 +39,9 @@ struct Cli {
     /// Print results as JSON
     #[arg(long, global = true)]
     json: bool,
+    /// Why you make this change, for the audit trail
+    #[arg(long, global = true, value_name = "TEXT")]
+    reason: Option<String>,
     /// The least severe log messages to print [default: info for a broker, else warn]
     #[arg(long, global = true, env = "CAUCE_LOG", value_name = "LEVEL")]
     log: Option<tracing::Level>,
@@ -66,6 +73,18 @@ enum Command {
     /// Look at a group's dead letters, and replay or discard them
     #[command(subcommand)]
     Dlq(dlq::Command),
+    /// Manage users, their permissions and their access
+    #[command(subcommand)]
+    User(user::Command),
+    /// List, renew and revoke certificates, and rotate their authorities
+    #[command(subcommand)]
+    Cert(cert::Command),
+    /// Make, list and revoke tokens for the management API
+    #[command(subcommand)]
+    Token(token::Command),
+    /// Read and verify the record of who did what
+    #[command(subcommand)]
+    Audit(audit::Command),
     /// Limit how fast each client may produce and fetch
     #[command(subcommand)]
     Quota(quota::Command),
@@ -74,7 +93,7 @@ enum Command {
     Context(context::Command),
     /// Measure throughput and latency on a scratch topic
     Bench(bench::Args),
-    /// Check the cluster as a whole
+    /// Create a cluster, or check it as a whole
     #[command(subcommand)]
     Cluster(cluster::Command),
     /// Run one broker in the foreground, or add, drain, remove or replace one
@@ -115,8 +134,9 @@ fn exit(code: i32) -> ! {
     unsafe { libc::_exit(code) }
 }
 
-async fn run(Cli { context, json, command, .. }: Cli) -> Result<()> {
-    let (target, out) = (Target(context.filter(|context| !context.is_empty())), Output { json });
+async fn run(Cli { context, json, reason, command, .. }: Cli) -> Result<()> {
+    let target = Target { context: context.filter(|context| !context.is_empty()), reason: reason.unwrap_or_default() };
+    let out = Output { json };
     match command {
         Command::Dev(command) => commands::dev::run(command, &target, out).await,
         Command::Topic(command) => topic::run(command, &target.connect().await?, out).await,
@@ -126,10 +146,14 @@ async fn run(Cli { context, json, command, .. }: Cli) -> Result<()> {
         Command::State(command) => state::run(command, &target.connect().await?, out).await,
         Command::Group(command) => group::run(command, &target, out).await,
         Command::Dlq(command) => dlq::run(command, &target.connect().await?, out).await,
+        Command::User(command) => user::run(command, &target.connect().await?, out).await,
+        Command::Cert(command) => cert::run(command, &target, out).await,
+        Command::Token(command) => token::run(command, &target.connect().await?, out).await,
+        Command::Audit(command) => audit::run(command, &target, out).await,
         Command::Quota(command) => quota::run(command, &target.connect().await?, out).await,
         Command::Context(command) => context::run(command, out),
         Command::Bench(args) => bench::run(args, &target.connect().await?, out).await,
-        Command::Cluster(command) => cluster::run(command, &target.connect().await?, out).await,
+        Command::Cluster(command) => cluster::run(command, &target, out).await,
         Command::Broker(args) => broker::run(args, &target, out).await,
     }
 }

@@ -1,6 +1,6 @@
 //! Managing the cluster, its topics and its quotas.
 
-use std::{net::SocketAddr, time::Duration};
+use std::time::Duration;
 
 use crate::{
     Client, Error, Reason, Result,
@@ -98,9 +98,8 @@ impl Client {
         call!(self, Always, ClusterClient.verify_cluster(VerifyClusterRequest { wait_ms }))
     }
 
-    pub async fn add_broker(&self, address: SocketAddr, peer_address: SocketAddr) -> Result<Broker> {
-        let request = AddBrokerRequest { address: address.to_string(), peer_address: peer_address.to_string() };
-        Ok(call!(self, Always, ClusterClient.add_broker(request))?.broker.unwrap_or_default())
+    pub async fn add_broker(&self, request: AddBrokerRequest) -> Result<AddBrokerResponse> {
+        call!(self, Always, ClusterClient.add_broker(request))
     }
 
     pub async fn drain_broker(&self, id: u32) -> Result<()> {
@@ -115,16 +114,8 @@ impl Client {
         call!(self, IfUnchanged, ClusterClient.remove_broker(RemoveBrokerRequest { id })).map(drop)
     }
 
-    /// An address that is not given stays as it is.
-    pub async fn replace_broker(
-        &self,
-        id: u32,
-        address: Option<SocketAddr>,
-        peer_address: Option<SocketAddr>,
-    ) -> Result<Broker> {
-        let [address, peer_address] = [address, peer_address].map(|given| given.as_ref().map(SocketAddr::to_string));
-        let request = ReplaceBrokerRequest { id, address, peer_address };
-        Ok(call!(self, Always, ClusterClient.replace_broker(request))?.broker.unwrap_or_default())
+    pub async fn replace_broker(&self, request: ReplaceBrokerRequest) -> Result<ReplaceBrokerResponse> {
+        call!(self, Always, ClusterClient.replace_broker(request))
     }
 
     pub async fn create_topic(&self, topic: NewTopic) -> Result<CreateTopicResponse> {

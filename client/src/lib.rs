@@ -30,6 +30,7 @@ mod groups;
 mod member;
 mod producer;
 mod queue;
+mod security;
 mod tls;
 
 pub use admin::{NewTopic, TopicChange};
@@ -43,3 +44,4 @@ pub use groups::{NewGroup, Reset, Retries, to_record};
 pub use member::{Member, MemberOptions};
 pub use producer::{Producer, ProducerOptions, Receipt, Stored};
 pub use queue::{Job, Queue};
+pub use security::AuditChain;

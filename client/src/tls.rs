@@ -3,20 +3,25 @@
 use std::{fs, io, path::Path, sync::Arc, time::Duration};
 
 use rustls::{
-    ClientConfig, RootCertStore,
+    AlertDescription, ClientConfig, RootCertStore,
     pki_types::{CertificateDer, PrivateKeyDer, ServerName, pem::PemObject},
 };
 use tokio::{io::AsyncReadExt, net::TcpStream, time::timeout};
 use tokio_rustls::TlsConnector;
 use tonic::transport::{Certificate, Channel, ClientTlsConfig, Endpoint, Identity, Uri};
 
-use crate::{Context, Error, Result, limits::MESSAGE_BYTES_MAX};
+use crate::{Context, Error, Reason, Result, limits::MESSAGE_BYTES_MAX};
 
 const CONNECT_TIME_MAX: Duration = Duration::from_secs(3);
 /// A broker that does not answer a ping for this long is given up for another.
 const SILENCE_MAX: Duration = Duration::from_secs(5);
 
+/// A renewal replaces the certificate and the key one after the other, so a pair that does not match is read again.
+const REREAD_DELAY: Duration = Duration::from_millis(50);
+
 pub(crate) struct Credentials {
+    /// The authority, the certificate and the key, as they were read.
+    files: [Vec<u8>; 3],
     for_calls: ClientTlsConfig,
     for_diagnosis: TlsConnector,
 }
@@ -24,8 +29,20 @@ pub(crate) struct Credentials {
 impl Credentials {
     /// Blocks.
     pub fn load(context: &Context) -> Result<Self> {
-        let read = |path: &Path| fs::read(path).map_err(|error| unusable(path, error));
-        let (ca, cert, key) = (read(&context.ca)?, read(&context.cert)?, read(&context.key)?);
+        Self::parse(context, read(context)?).or_else(|_| {
+            std::thread::sleep(REREAD_DELAY);
+            Self::parse(context, read(context)?)
+        })
+    }
+
+    /// `None` unless the files have changed. It blocks.
+    pub fn reload(&self, context: &Context) -> Result<Option<Self>> {
+        let files = read(context)?;
+        (files != self.files).then(|| Self::parse(context, files)).transpose()
+    }
+
+    fn parse(context: &Context, files: [Vec<u8>; 3]) -> Result<Self> {
+        let [ca, cert, key] = files.clone();
         let mut roots = RootCertStore::empty();
         roots.add_parsable_certificates(certificates(&context.ca, &ca)?);
         let private_key = PrivateKeyDer::from_pem_slice(&key).map_err(|error| unusable(&context.key, error))?;
@@ -38,7 +55,7 @@ impl Credentials {
         config.alpn_protocols = vec![b"h2".to_vec()];
         let for_calls =
             ClientTlsConfig::new().ca_certificate(Certificate::from_pem(ca)).identity(Identity::from_pem(cert, key));
-        Ok(Self { for_calls: for_calls.timeout(CONNECT_TIME_MAX), for_diagnosis: Arc::new(config).into() })
+        Ok(Self { files, for_calls: for_calls.timeout(CONNECT_TIME_MAX), for_diagnosis: Arc::new(config).into() })
     }
 
     /// It connects, and connects again, when it is used.
@@ -61,17 +78,33 @@ impl Credentials {
         let greeting =
             async { self.for_diagnosis.connect(host, TcpStream::connect(address).await?).await?.read_u8().await };
         let failure: io::Error = timeout(CONNECT_TIME_MAX, greeting).await.ok()?.err()?;
-        Some(Error::invalid(match failure.downcast::<rustls::Error>().ok()? {
-            rustls::Error::AlertReceived(alert) => format!(
-                "the broker at {address} refused the client certificate ({alert:?}): use one that this cluster's client CA \
+        let failure = failure.downcast::<rustls::Error>().ok()?;
+        let reason =
+            if matches!(failure, rustls::Error::AlertReceived(_)) { Reason::Unauthenticated } else { Reason::Invalid };
+        Some(Error::new(
+            reason,
+            match failure {
+                rustls::Error::AlertReceived(AlertDescription::CertificateExpired) => format!(
+                    "the broker at {address} refused the client certificate, which has expired: get another with `cauce user \
+                 access`, or for the last administrator with `cauce cluster recover`"
+                ),
+                rustls::Error::AlertReceived(alert) => format!(
+                    "the broker at {address} refused the client certificate ({alert:?}): use one that this cluster's client CA \
                  issued, and the broker's gRPC port"
-            ),
-            rustls::Error::InvalidCertificate(cause) => format!(
-                "the broker at {address} is not one that the context trusts ({cause}): check its address and its `ca` file"
-            ),
-            other => format!("{address} does not speak TLS as a broker does ({other}): check the address"),
-        }))
+                ),
+                rustls::Error::InvalidCertificate(cause) => format!(
+                    "the broker at {address} is not one that the context trusts ({cause}): check its address and its `ca` file"
+                ),
+                other => format!("{address} does not speak TLS as a broker does ({other}): check the address"),
+            },
+        ))
     }
+}
+
+fn read(context: &Context) -> Result<[Vec<u8>; 3]> {
+    let [ca, cert, key] =
+        [&context.ca, &context.cert, &context.key].map(|path| fs::read(path).map_err(|error| unusable(path, error)));
+    Ok([ca?, cert?, key?])
 }
 
 pub(crate) fn uri(address: &str) -> Result<Uri> {

@@ -59,6 +59,11 @@ impl Error {
         matches!(self.reason, Reason::NotLeader | Reason::Unavailable)
     }
 
+    /// Whether the caller's credential or rights are why.
+    pub fn is_refusal(&self) -> bool {
+        matches!(self.reason, Reason::Unauthenticated | Reason::PermissionDenied)
+    }
+
     /// Whether a call that is harmless to repeat, such as a read, may succeed if it is made again.
     pub fn is_transient(&self) -> bool {
         self.is_retryable() || matches!(self.reason, Reason::OutcomeUnknown | Reason::Internal)
@@ -87,6 +92,8 @@ impl From<Error> for Status {
             Reason::Internal => Code::Internal,
             Reason::DiskFull => Code::ResourceExhausted,
             Reason::Fenced => Code::Aborted,
+            Reason::Unauthenticated => Code::Unauthenticated,
+            Reason::PermissionDenied => Code::PermissionDenied,
         };
         let reason = error.reason.as_str_name().trim_start_matches(PREFIX);
         let metadata: HashMap<_, _> = error.leader.iter().map(|id| ("leader".to_owned(), id.to_string())).collect();

@@ -5,11 +5,11 @@ use std::collections::BTreeSet;
 use cauce_proto::{
     Error, Reason, Result,
     internal::{Binding, FunctionRecord},
-    v1::DeployFunctionRequest,
+    v1::{DeployFunctionRequest, Right},
 };
 
 use super::{check_name, topics};
-use crate::catalog::Catalog;
+use crate::{catalog::Catalog, security::Need};
 
 /// Of each kind.
 const BINDINGS_MAX: usize = 16;
@@ -22,7 +22,7 @@ pub fn parse(catalog: &Catalog, what: &str, texts: &[String]) -> Result<Vec<Bind
         return Err(Error::invalid(format_args!("a function has at most {BINDINGS_MAX} {what}s: split it in two")));
     }
     let parse = |text: &String| {
-        let (alias, name) = text.split_once('=').unwrap_or((text, text));
+        let (alias, name) = split(text);
         let topic = catalog.topic(name)?.id;
         check_name(&format!("function's {what}"), alias).map(|()| Binding {
             topic,
@@ -31,6 +31,17 @@ pub fn parse(catalog: &Catalog, what: &str, texts: &[String]) -> Result<Vec<Bind
         })
     };
     texts.iter().map(parse).collect()
+}
+
+/// For the topics that the request names.
+pub fn needs(request: &DeployFunctionRequest) -> Vec<Need> {
+    let topic = |text: &String| split(text).1.to_owned();
+    let reads = request.inputs.iter().chain(&request.tables).map(topic).map(Need::Records);
+    reads.chain(request.outputs.iter().map(|text| Need::Topic(Right::Write, topic(text)))).collect()
+}
+
+fn split(text: &str) -> (&str, &str) {
+    text.split_once('=').unwrap_or((text, text))
 }
 
 /// The inputs of a new function.

@@ -1,16 +1,15 @@
 //! Adding, draining, removing and replacing brokers.
 
-use std::net::SocketAddr;
-
 use cauce_proto::{
     Error, Reason, Result,
-    internal::{BrokerRecord, ClusterRequest, CommandResult, Join, Replica},
+    internal::{BrokerRecord, ClusterRecord, ClusterRequest, CommandResult, Join, Replica},
     v1::{AddBrokerRequest, DrainBrokerRequest, ReplaceBrokerRequest},
 };
 use cauce_replication::BrokerId;
 
-use super::{Edit, moves};
+use super::{Edit, authorities, moves};
 use crate::{
+    address::{Address, check_subnet},
     broker::Broker,
     catalog::{Catalog, Role},
     health::Survey,
@@ -18,23 +17,27 @@ use crate::{
 };
 
 /// Each of them votes on the metadata.
-const BROKERS_MAX: usize = 32;
+pub const BROKERS_MAX: usize = 32;
 
-pub(super) fn add(edit: &mut Edit, request: AddBrokerRequest) -> Result<CommandResult> {
-    let (grpc_address, peer_address) = (address(&request.address)?, address(&request.peer_address)?);
-    let record =
-        BrokerRecord { id: edit.cluster.broker_id_next, grpc_address, peer_address, ..BrokerRecord::default() };
+pub(super) async fn add(broker: &Broker, edit: &mut Edit<'_>, request: AddBrokerRequest) -> Result<CommandResult> {
+    let mut record = BrokerRecord {
+        id: edit.cluster.broker_id_next,
+        grpc_address: address(&request.address)?,
+        peer_address: address(&request.peer_address)?,
+        http_address: address(&request.http_address)?,
+        ..BrokerRecord::default()
+    };
     let same = |other: &&BrokerRecord| **other == BrokerRecord { id: other.id, ..record.clone() };
     if let Some(added) = edit.cluster.brokers.iter().find(same) {
-        return Ok(changed(added.clone()));
-    }
-    if edit.cluster.brokers.len() >= BROKERS_MAX {
+        record.id = added.id;
+    } else if edit.cluster.brokers.len() >= BROKERS_MAX {
         return Err(Error::invalid(format_args!("a cluster has at most {BROKERS_MAX} brokers: remove one first")));
+    } else {
+        check_addresses(&edit.cluster, &record)?;
+        edit.cluster.broker_id_next += 1;
+        edit.cluster.brokers.push(record.clone());
     }
-    check_addresses(edit, &record)?;
-    edit.cluster.broker_id_next += 1;
-    edit.cluster.brokers.push(record.clone());
-    Ok(changed(record))
+    outfitted(broker, edit, record, &request.signing_request).await
 }
 
 pub(super) fn drain(edit: &mut Edit, DrainBrokerRequest { id, cancel }: DrainBrokerRequest) -> Result<CommandResult> {
@@ -78,9 +81,10 @@ pub(super) async fn replace(
     }
     replaced.grpc_address = request.address.as_deref().map_or(Ok(replaced.grpc_address), address)?;
     replaced.peer_address = request.peer_address.as_deref().map_or(Ok(replaced.peer_address), address)?;
-    check_addresses(edit, &replaced)?;
+    replaced.http_address = request.http_address.as_deref().map_or(Ok(replaced.http_address), address)?;
+    check_addresses(&edit.cluster, &replaced)?;
     *record(edit, request.id)? = replaced.clone();
-    Ok(changed(replaced))
+    outfitted(broker, edit, replaced, &request.signing_request).await
 }
 
 /// All that the old folder was given is given to the new one, under new ids and at first without a vote.
@@ -104,6 +108,7 @@ pub(super) async fn join(broker: &Broker, edit: &mut Edit<'_>, join: Join) -> Re
         )));
     }
     record(edit, id)?.incarnation = incarnation;
+    edit.deed = Some(broker.own_deed("join", format!("broker {id}, on an empty data folder")));
     moves::replan(edit, replaces == 0);
     Ok(CommandResult::default())
 }
@@ -141,8 +146,9 @@ fn record<'a>(edit: &'a mut Edit, id: BrokerId) -> Result<&'a mut BrokerRecord> 
     Ok(edit.cluster.brokers.iter_mut().find(|broker| broker.id == id).expect("the catalog has it"))
 }
 
-fn changed(broker: BrokerRecord) -> CommandResult {
-    CommandResult { broker: Some(broker), ..CommandResult::default() }
+async fn outfitted(broker: &Broker, edit: &mut Edit<'_>, record: BrokerRecord, request: &str) -> Result<CommandResult> {
+    let broker_access = authorities::outfit(broker, edit, &record, request).await?;
+    Ok(CommandResult { broker: Some(record), broker_access, ..CommandResult::default() })
 }
 
 /// Returns how many brokers take their share.
@@ -154,21 +160,25 @@ fn check_open(edit: &Edit, id: BrokerId) -> Result<usize> {
 }
 
 fn address(text: &str) -> Result<String> {
-    match text.parse::<SocketAddr>() {
-        Ok(address) if address.port() != 0 && !address.ip().is_unspecified() => Ok(address.to_string()),
-        _ => Err(Error::invalid(format_args!(
-            "others cannot reach a broker at {text:.100?}: give an IP address and a port"
-        ))),
-    }
+    text.parse::<Address>().map(|address| address.to_string())
 }
 
-fn check_addresses(edit: &Edit, record: &BrokerRecord) -> Result<()> {
-    if record.grpc_address == record.peer_address {
-        return Err(Error::invalid("clients and brokers have separate listeners: give two ports"));
+pub fn check_addresses(cluster: &ClusterRecord, record: &BrokerRecord) -> Result<()> {
+    let of =
+        |broker: &BrokerRecord| [&broker.grpc_address, &broker.peer_address, &broker.http_address].map(String::clone);
+    let own @ [grpc, peer, http] = &of(record);
+    if grpc == peer || http == grpc || http == peer {
+        return Err(Error::invalid(
+            "clients, brokers and the management API have separate listeners: give three ports",
+        ));
     }
-    let own = [&record.grpc_address, &record.peer_address];
-    let clashes = |other: &&BrokerRecord| own.contains(&&other.grpc_address) || own.contains(&&other.peer_address);
-    match edit.cluster.brokers.iter().filter(|other| other.id != record.id).find(clashes) {
+    if let Some(subnet) = cluster.subnet.as_ref().and_then(|subnet| subnet.parse().ok()) {
+        let ips = [grpc, peer].into_iter().filter_map(|address| address.parse::<Address>().ok()?.ip());
+        ips.into_iter().try_for_each(|ip| check_subnet(ip, subnet))?;
+    }
+    let clashes =
+        |other: &&BrokerRecord| other.id != record.id && of(other).iter().any(|address| own.contains(address));
+    match cluster.brokers.iter().find(clashes) {
         Some(other) => Err(Error::new(
             Reason::AlreadyExists,
             format_args!("broker {} has one of those addresses: choose others", other.id),

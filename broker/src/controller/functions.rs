@@ -10,11 +10,13 @@ use cauce_runtime::Manifest;
 use super::{
     Edit, bindings, check_name, deployment, groups, moves, topics,
     uploads::{self, Upload},
+    users,
 };
 use crate::{
     broker::{Broker, blocking_behind},
     catalog::{self, Catalog},
     modules, placement,
+    security::{Need, Rights, details::listed},
     task::VERSIONS_KEPT,
 };
 
@@ -42,6 +44,8 @@ pub(super) async fn deploy(
     upload: Option<Upload>,
 ) -> Result<CommandResult> {
     let (catalog, pool) = (edit.catalog.clone(), broker.platform.tuning.budget.guests);
+    // First, so that no other error tells of a topic that the caller may not see.
+    Rights::of(&catalog, &edit.actor(), edit.now)?.check_all(&bindings::needs(&request))?;
     let mut function = match catalog.function(&request.name) {
         Ok(deployed) => FunctionRecord { restores: 0, ..FunctionRecord::clone(deployed) },
         Err(error) if error.reason() == Reason::NotFound => create(broker, edit, &request).await?,
@@ -88,6 +92,7 @@ pub(super) fn halt(edit: &mut Edit, Halt { function, revision, why }: Halt) -> C
 pub(super) fn resume(edit: &mut Edit, name: &str) -> Result<CommandResult> {
     let function = FunctionRecord::clone(edit.catalog.function(name)?);
     bindings::check_exist(&edit.catalog, &function)?;
+    users::check_owner(&edit.catalog, &function)?;
     Ok(changed(revise(edit, FunctionRecord { paused: None, ..function })))
 }
 
@@ -142,8 +147,13 @@ async fn release(
     mut function: FunctionRecord,
     upload: Option<Upload>,
 ) -> Result<CommandResult> {
-    let catalog = edit.catalog.clone();
+    let (catalog, actor) = (edit.catalog.clone(), edit.actor());
     bindings::check(&catalog, &function)?;
+    let mut needs = Need::to_run(&function);
+    // New code can give away the state, which comes of what the present version reads.
+    needs.extend(catalog.functions.get(&function.id).map(|deployed| Need::Sources(deployed.name.clone())));
+    Rights::of(&catalog, &actor, edit.now)?.check_all(&needs)?;
+    function.owner = actor.user;
     let module = match (&upload, &function.module) {
         (Some(upload), _) => upload.module.clone(),
         (None, Some(_)) => broker.modules.load(&function).await?,
@@ -161,7 +171,10 @@ async fn release(
         function.module = Some(upload.reference);
     }
     (function.version, function.state_version, function.deployed_at) =
-        (function.version + 1, manifest.state_version, broker.platform.clock.now());
+        (function.version + 1, manifest.state_version, edit.now);
+    let sha256 = function.module.as_ref().map(|module| hex::encode(&module.sha256));
+    let topics = listed("topics", bindings::topics_of(&function).map(|(_, name)| name));
+    edit.remark(format_args!(", version {}{}{topics}", function.version, listed("module", sha256)));
     // Its topics all exist, so only a pause that someone asked for still holds.
     function.paused.take_if(|why| why != PAUSED_BY_REQUEST);
     uploads::delete_unused(edit, function.id, Some(&function));

@@ -8,7 +8,7 @@ use cauce_proto::{
     v1::{AlterGroupRequest, CreateGroupRequest, Edge, GroupKind},
 };
 
-use super::{Edit, check_name, functions, moves, topics};
+use super::{Edit, check_name, functions, moves, topics, users};
 use crate::{
     broker::Broker,
     catalog::{self, Group},
@@ -56,7 +56,9 @@ pub(super) async fn provide(
         return Err(Error::invalid(format_args!("a group reads at most {TOPICS_MAX} topics: use another group")));
     }
     group.inputs.push(input(broker, topic, request.from()).await?);
-    Ok(changed(revise(edit, group)))
+    let group = revise(edit, group);
+    // Whoever reads its dead letters now reads this topic too.
+    users::pause_unentitled(edit).map(|_| changed(group))
 }
 
 pub(super) fn alter(edit: &mut Edit, request: AlterGroupRequest) -> Result<CommandResult> {

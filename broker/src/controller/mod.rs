@@ -1,8 +1,10 @@
 //! Changes the metadata. It runs on whichever broker leads the metadata group, and keeps nothing between commands.
 
+mod authorities;
 mod balance;
 pub mod bindings;
 mod brokers;
+mod credentials;
 pub mod deployment;
 mod functions;
 mod groups;
@@ -10,23 +12,27 @@ mod moves;
 mod quotas;
 mod topics;
 mod uploads;
+mod users;
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{collections::BTreeMap, fmt::Display, sync::Arc};
 
 use cauce_proto::{
     Error, Result,
-    internal::{ClusterRecord, Command, CommandResult, command::Kind},
+    internal::{Actor, ClusterRecord, Command, CommandResult, Deed, command::Kind},
+    v1::AuditEntry,
 };
 use cauce_replication::GroupId;
 use tokio::sync::MutexGuard;
 
+pub use brokers::{BROKERS_MAX, check_addresses};
 pub use groups::check_kind;
-pub use topics::check_writable;
+pub use topics::{OWN_PREFIX, check_writable};
 
 use crate::{
     broker::Broker,
     budget::Files,
     catalog::{self, Catalog, METADATA_GROUP},
+    security::audit_entry,
     store::{Changes, Session},
 };
 
@@ -43,7 +49,7 @@ pub async fn execute(broker: &Broker, command: Command) -> Result<CommandResult>
     // Compiling is slow, so it comes before the turn.
     let upload = functions::prepare(broker, &kind).await?;
 
-    let mut edit = Edit::open(broker).await?;
+    let mut edit = Edit { deed: command.deed, ..Edit::open(broker).await? };
     let result = match kind {
         Kind::CreateTopic(request) => topics::create(&mut edit, request),
         Kind::AlterTopic(request) => topics::alter(broker, &mut edit, request).await,
@@ -60,11 +66,25 @@ pub async fn execute(broker: &Broker, command: Command) -> Result<CommandResult>
         Kind::Rewind(rewind) => groups::rewind(&mut edit, rewind),
         Kind::DeleteGroup(request) => groups::delete(&mut edit, &request.name),
         Kind::SetQuota(request) => quotas::set(&mut edit, request.quota.unwrap_or_default()),
-        Kind::AddBroker(request) => brokers::add(&mut edit, request),
+        Kind::AddBroker(request) => brokers::add(broker, &mut edit, request).await,
         Kind::DrainBroker(request) => brokers::drain(&mut edit, request),
         Kind::RemoveBroker(request) => brokers::remove(&mut edit, request.id),
         Kind::ReplaceBroker(request) => brokers::replace(broker, &mut edit, request).await,
         Kind::Join(join) => brokers::join(broker, &mut edit, join).await,
+        Kind::CreateUser(request) => users::create(&mut edit, request.name),
+        Kind::DeleteUser(request) => users::delete(&mut edit, &request.name),
+        Kind::ChangePermissions(request) => users::change_permissions(&mut edit, request),
+        Kind::GetAccess(request) => credentials::get_access(broker, &mut edit, request).await,
+        Kind::RecoverAccess(request) => credentials::recover(broker, &mut edit, request).await,
+        Kind::CreateToken(token) => credentials::create_token(&mut edit, token),
+        Kind::RevokeCredentials(request) => credentials::revoke(&mut edit, request),
+        Kind::SetCertificatePolicy(request) => authorities::set_policy(&mut edit, request),
+        Kind::RotateAuthority(request) => authorities::rotate(broker, &mut edit, request).await,
+        Kind::RetireAuthority(serial) => authorities::retire(&mut edit, &serial),
+        Kind::Note(notes) => {
+            notes.entries.into_iter().for_each(|entry| edit.audit(entry));
+            Ok(CommandResult::default())
+        }
     }?;
     edit.commit().await.map(|()| result)
 }
@@ -84,6 +104,9 @@ struct Edit<'a> {
     session: Session,
     changes: Changes,
     groups_max: usize,
+    now: i64,
+    /// What the audit trail is to say of them.
+    deed: Option<Deed>,
     _turn: MutexGuard<'a, ()>,
 }
 
@@ -94,14 +117,31 @@ impl<'a> Edit<'a> {
         let catalog = broker.catalog();
         // The brokers are taken to have the same limits.
         let groups_max = GROUPS_MAX.min(Files::new(&broker.platform.tuning.budget).groups);
-        Ok(Self { cluster: catalog.cluster.clone(), catalog, session, changes: Changes::new(), groups_max, _turn })
+        let (cluster, now) = (catalog.cluster.clone(), broker.platform.clock.now());
+        Ok(Self { cluster, catalog, session, changes: Changes::new(), groups_max, now, deed: None, _turn })
     }
 
     async fn commit(mut self) -> Result<()> {
         moves::dismiss(&mut self)?;
+        if let Some(deed) = self.deed.take() {
+            self.audit(audit_entry(&self.catalog, deed, self.now));
+        }
         self.cluster.revision += 1;
         self.changes.extend([catalog::put_cluster(&self.cluster)]);
         self.session.commit(self.changes).await
+    }
+
+    fn audit(&mut self, entry: AuditEntry) {
+        self.changes.extend([catalog::append_audit(&mut self.cluster, entry)]);
+    }
+
+    fn remark(&mut self, detail: impl Display) {
+        self.deed.iter_mut().for_each(|deed| deed.detail += &detail.to_string());
+    }
+
+    /// One without a credential, unless someone has asked for this.
+    fn actor(&self) -> Actor {
+        self.deed.as_ref().and_then(|deed| deed.actor.clone()).unwrap_or_default()
     }
 
     fn new_id(&mut self) -> u64 {
@@ -124,7 +164,7 @@ impl<'a> Edit<'a> {
 }
 
 /// Kafka's rule, which also keeps names safe in paths, URLs and terminals.
-fn check_name(what: &str, name: &str) -> Result<()> {
+pub fn check_name(what: &str, name: &str) -> Result<()> {
     let plain = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._-".contains(&byte));
     if !plain || !(1..=NAME_BYTES_MAX).contains(&name.len()) || matches!(name, "." | "..") {
         return Err(Error::invalid(format_args!(
@@ -135,13 +175,7 @@ fn check_name(what: &str, name: &str) -> Result<()> {
 }
 
 /// A number that the request may leave out.
-pub fn bounded<T: PartialOrd + std::fmt::Display + Copy>(
-    what: &str,
-    value: Option<T>,
-    default: T,
-    low: T,
-    high: T,
-) -> Result<T> {
+pub fn bounded<T: PartialOrd + Display + Copy>(what: &str, value: Option<T>, default: T, low: T, high: T) -> Result<T> {
     match value.unwrap_or(default) {
         value if (low..=high).contains(&value) => Ok(value),
         value => Err(Error::invalid(format_args!("{what} cannot be {value}: choose from {low} to {high}"))),

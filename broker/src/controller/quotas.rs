@@ -17,7 +17,7 @@ const RATE_MAX: u64 = 1 << 40;
 pub(super) fn set(edit: &mut Edit, Quota { name, produce_rate, fetch_rate }: Quota) -> Result<CommandResult> {
     if !(1..=NAME_BYTES_MAX).contains(&name.len()) {
         return Err(Error::invalid(format_args!(
-            "a quota's name has 1 to {NAME_BYTES_MAX} bytes: give a certificate's common name, or *"
+            "a quota's name has 1 to {NAME_BYTES_MAX} bytes: give a user's name, or *"
         )));
     }
     for rate in [produce_rate, fetch_rate] {

@@ -20,7 +20,7 @@ const REPLICAS_DEFAULT: u32 = 3;
 const SEGMENT_BYTES_MIN: u64 = 14;
 const SEGMENT_BYTES_MAX: u64 = 1 << 40;
 /// Begins the name of each topic that only brokers write.
-const OWN_PREFIX: &str = "__";
+pub const OWN_PREFIX: &str = "__";
 
 pub(super) fn create(
     edit: &mut Edit,

@@ -1,29 +1,29 @@
 use cauce_proto::v1::{
-    cluster_server::Cluster, consumers_server::Consumers, dead_letters_server::DeadLetters,
-    functions_server::Functions, groups_server::Groups, quotas_server::Quotas, state_server::State,
-    topics_server::Topics, *,
+    audit_server::Audit, certificates_server::Certificates, cluster_server::Cluster, consumers_server::Consumers,
+    dead_letters_server::DeadLetters, functions_server::Functions, groups_server::Groups, quotas_server::Quotas,
+    state_server::State, topics_server::Topics, users_server::Users, *,
 };
 use tonic::Request;
 
-use super::{Answer, Service, answer, open};
+use super::{Answer, Service, open};
 
-/// Implements a service whose every method is the broker's operation of the same name. Those that are `repeatable` are the
+/// Implements a service whose every method is the operation of its request. Those that are `repeatable` are the
 /// ones whose answers may be large.
 macro_rules! translate {
     ($service:ident { $($method:ident($request:ty) -> $response:ty $(, $repeatable:ident)?;)* }) => {
         #[tonic::async_trait]
         impl $service for Service {
             $(async fn $method(&self, request: Request<$request>) -> Answer<$response> {
-                translate!(self, $method, request $(, $repeatable)?)
+                translate!(self, request $(, $repeatable)?)
             })*
         }
     };
-    ($self:ident, $method:ident, $request:ident) => {
-        answer($self.broker.$method($request.into_inner()).await)
+    ($self:ident, $request:ident) => {
+        $self.perform($request).await
     };
-    ($self:ident, $method:ident, $request:ident, repeatable) => {{
+    ($self:ident, $request:ident, repeatable) => {{
         let (caller, request) = open($request);
-        $self.replies.repeatable(&caller, |_| $self.broker.$method(Clone::clone(&request))).await
+        $self.replies.repeatable(&caller, |_| $self.broker.perform(&caller.actor, "", Clone::clone(&request))).await
     }};
 }
 
@@ -91,4 +91,25 @@ translate!(Cluster {
     drain_broker(DrainBrokerRequest) -> DrainBrokerResponse;
     remove_broker(RemoveBrokerRequest) -> RemoveBrokerResponse;
     replace_broker(ReplaceBrokerRequest) -> ReplaceBrokerResponse;
+});
+
+translate!(Users {
+    create_user(CreateUserRequest) -> CreateUserResponse;
+    list_users(ListUsersRequest) -> ListUsersResponse, repeatable;
+    describe_user(DescribeUserRequest) -> DescribeUserResponse, repeatable;
+    delete_user(DeleteUserRequest) -> DeleteUserResponse;
+    change_permissions(ChangePermissionsRequest) -> ChangePermissionsResponse;
+    get_access(GetAccessRequest) -> Access;
+    create_token(CreateTokenRequest) -> CreateTokenResponse;
+    revoke_credentials(RevokeCredentialsRequest) -> RevokeCredentialsResponse;
+});
+
+translate!(Certificates {
+    list_certificates(ListCertificatesRequest) -> ListCertificatesResponse, repeatable;
+    set_certificate_policy(SetCertificatePolicyRequest) -> SetCertificatePolicyResponse;
+    rotate_authority(RotateAuthorityRequest) -> RotateAuthorityResponse;
+});
+
+translate!(Audit {
+    list_audit_entries(ListAuditEntriesRequest) -> ListAuditEntriesResponse, repeatable;
 });

@@ -1,4 +1,4 @@
-//! Lets in only as many calls and messages as there is memory for. The rest are refused at once, and may be sent again.
+//! Lets in only known callers, and only as many calls and messages as there is memory for. The rest are refused at once, and may be sent again.
 //!
 //! Making them wait would leave their bytes in HTTP/2's buffers, which no budget covers.
 
@@ -13,10 +13,10 @@ use std::{
 use bytes::{Buf, Bytes};
 use cauce_proto::{Error, Result};
 use futures_util::{
-    FutureExt, TryFutureExt,
+    FutureExt,
     future::{self, BoxFuture},
 };
-use http::{Request, Response};
+use http::{Request, Response, Uri};
 use http_body::Frame;
 use parking_lot::Mutex;
 use tokio::{
@@ -28,7 +28,10 @@ use tonic::{Status, body::Body};
 use tower::Service;
 
 use super::{SMALL_BYTES, connection::Caller, replies::Reply};
-use crate::budget::{Budget, Room, overloaded};
+use crate::{
+    broker::Broker,
+    budget::{Room, overloaded},
+};
 
 /// A message that has its room must arrive within this.
 const ARRIVAL_TIME_MAX: Duration = Duration::from_secs(120);
@@ -36,9 +39,11 @@ const ARRIVAL_TIME_MAX: Duration = Duration::from_secs(120);
 const PREFIX_BYTES: usize = 5;
 /// The methods that may wait for as long as their callers like. All are safe to cut off and call again.
 const LINGERING: [&str; 6] = ["ProduceStream", "Fetch", "Receive", "Heartbeat", "WaitForGroup", "VerifyCluster"];
+const HEALTH: &str = "/grpc.health.v1.Health/";
 
 #[derive(Clone)]
 pub struct Admission<S> {
+    broker: Arc<Broker>,
     service: S,
     calls: Arc<Semaphore>,
     /// The calls that will end by themselves, which a broker that is stopping waits for.
@@ -64,14 +69,19 @@ struct Metered {
 }
 
 impl<S> Admission<S> {
-    pub fn new(service: S, budget: &Budget, brief_calls: TaskTracker) -> Self {
+    pub fn new(service: S, broker: Arc<Broker>, brief_calls: TaskTracker) -> Self {
+        let budget = broker.platform.tuning.budget;
         let (calls, requests) = (Semaphore::new(budget.calls).into(), Room::new(budget.requests).into());
-        Self { service, calls, brief_calls, requests }
+        Self { broker, service, calls, brief_calls, requests }
     }
 }
 
-impl<S: Service<Request<Body>, Response = Response<Body>, Error: Send + 'static, Future: Send + 'static>>
-    Service<Request<Body>> for Admission<S>
+impl<
+    S: Service<Request<Body>, Response = Response<Body>, Error: Send + 'static, Future: Send + 'static>
+        + Clone
+        + Send
+        + 'static,
+> Service<Request<Body>> for Admission<S>
 {
     type Response = S::Response;
     type Error = S::Error;
@@ -83,32 +93,51 @@ impl<S: Service<Request<Body>, Response = Response<Body>, Error: Send + 'static,
 
     fn call(&mut self, mut request: Request<Body>) -> Self::Future {
         let (caller, arrivals) = (super::caller(request.extensions()), Arc::<Arrivals>::default());
+        if let Some(why) = &caller.turned_away {
+            return future::ok(Status::from(Error::unavailable(why)).into_http()).boxed();
+        }
         let Ok(slot) =
             self.calls.clone().try_acquire_owned().or_else(|_| caller.spare_calls.clone().try_acquire_owned())
         else {
             return future::ok(Status::from(overloaded()).into_http()).boxed();
         };
-        let method = request.uri().path().rsplit('/').next().unwrap_or_default();
-        let brief = (!LINGERING.contains(&method)).then(|| self.brief_calls.token());
+        let brief = (!LINGERING.contains(&method(request.uri()))).then(|| self.brief_calls.token());
         request.extensions_mut().insert(arrivals.clone());
-        let (requests, prefix) = (self.requests.clone(), Vec::new());
-        let meter = |body| Metered {
-            body,
-            caller,
-            requests,
-            arrivals: arrivals.clone(),
-            begun: 0,
-            unread: 0,
-            prefix,
-            deadline: None,
-        };
-        let answered = self.service.call(request.map(|body| Body::new(meter(body))));
-        let reply = move |response| {
+        let (broker, requests, mut service) = (self.broker.clone(), self.requests.clone(), self.service.clone());
+        async move {
+            let uri = request.uri().clone();
+            if !uri.path().starts_with(HEALTH)
+                && let Err(refusal) = broker.authenticate(&caller.actor, || snake_case(method(&uri))).await
+            {
+                return Ok(Status::from(refusal).into_http());
+            }
+            let prefix = Vec::new();
+            let meter = |body| Metered {
+                body,
+                caller,
+                requests,
+                arrivals: arrivals.clone(),
+                begun: 0,
+                unread: 0,
+                prefix,
+                deadline: None,
+            };
+            let response = service.call(request.map(|body| Body::new(meter(body)))).await?;
             drop((arrivals, brief));
-            Reply::wrap(response, slot)
-        };
-        answered.map_ok(reply).boxed()
+            Ok(Reply::wrap(response, slot))
+        }
+        .boxed()
     }
+}
+
+fn method(uri: &Uri) -> &str {
+    uri.path().rsplit('/').next().unwrap_or_default()
+}
+
+fn snake_case(name: &str) -> String {
+    let spaced =
+        name.chars().take(64).flat_map(|letter| letter.is_uppercase().then_some('_').into_iter().chain([letter]));
+    spaced.skip_while(|&letter| letter == '_').collect::<String>().to_lowercase()
 }
 
 impl Arrivals {

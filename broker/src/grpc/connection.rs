@@ -5,29 +5,38 @@ use std::{
     pin::Pin,
     sync::Arc,
     task::{Context, Poll},
+    time::Duration,
 };
 
+use cauce_proto::internal::Actor;
 use tokio::{
     io::{AsyncRead, AsyncWrite, ReadBuf},
     net::TcpStream,
-    sync::{OwnedSemaphorePermit, Semaphore},
+    sync::Semaphore,
+    time::sleep,
 };
 use tokio_rustls::server::TlsStream;
-use tokio_util::sync::{CancellationToken, WaitForCancellationFutureOwned};
+use tokio_util::sync::{CancellationToken, DropGuard, WaitForCancellationFutureOwned};
 use tonic::transport::server::Connected;
 
 use crate::{
-    budget::{Budget, Room},
+    broker::Broker,
+    budget::{Files, Room},
+    security::limits::{Seat, Seats},
     tls,
 };
 
 /// Enough for heartbeats and commits.
 const SPARE_CALLS: usize = 8;
+/// How many connections over the limit are kept for a moment, so that their calls can be told why.
+const TURNED_AWAY_MAX: usize = 64;
+const TURNED_AWAY_TIME: Duration = Duration::from_secs(1);
 
 /// In the extensions of each of the connection's requests.
 pub struct Caller {
-    /// The common name in its certificate.
-    pub name: String,
+    pub actor: Actor,
+    /// Why all its calls are refused, if the connection is one too many.
+    pub(super) turned_away: Option<String>,
     /// What it may have of the rooms that all share, so that it cannot shut the others out.
     pub(super) requests: Room,
     pub(super) replies: Room,
@@ -40,22 +49,57 @@ pub struct Connection {
     stream: TlsStream<TcpStream>,
     caller: Arc<Caller>,
     hung_up: Pin<Box<WaitForCancellationFutureOwned>>,
-    _slot: OwnedSemaphorePermit,
+    _closed: DropGuard,
+    _seat: Seat<String>,
+}
+
+/// Gives each connection a seat, of which one user may have half.
+pub struct Usher {
+    broker: Arc<Broker>,
+    seats: Arc<Seats<String>>,
+    standing_room: Arc<Seats<String>>,
+}
+
+impl Usher {
+    pub fn new(broker: Arc<Broker>) -> Self {
+        let count = Files::new(&broker.platform.tuning.budget).connections;
+        Self {
+            broker,
+            seats: Seats::new(count, count / 2),
+            standing_room: Seats::new(TURNED_AWAY_MAX, TURNED_AWAY_MAX / 2),
+        }
+    }
+
+    /// The connection is closed once its certificate is no longer good.
+    pub fn seat(&self, stream: TlsStream<TcpStream>) -> Option<Connection> {
+        let (actor, budget, hang_up) =
+            (tls::actor(&stream), self.broker.platform.tuning.budget, CancellationToken::new());
+        let (_seat, turned_away) = match self.seats.take(&actor.user) {
+            Ok(seat) => (seat, None),
+            Err(why) => (self.standing_room.take(&actor.user).ok()?, Some(why)),
+        };
+        let (requests, replies) = (Room::new(budget.requests / 2), Room::new(budget.replies / 4));
+        let spare_calls = Semaphore::new(SPARE_CALLS).into();
+        let caller = Arc::new(Caller { actor, turned_away, requests, replies, spare_calls, hang_up: hang_up.clone() });
+        let (broker, watched) = (self.broker.clone(), caller.clone());
+        tokio::spawn(hang_up.clone().run_until_cancelled_owned(async move {
+            match watched.turned_away {
+                Some(_) => sleep(TURNED_AWAY_TIME).await,
+                None => broker.await_lapse(&watched.actor).await,
+            }
+            watched.hang_up.cancel();
+        }));
+        Some(Connection {
+            stream,
+            caller,
+            hung_up: Box::pin(hang_up.clone().cancelled_owned()),
+            _closed: hang_up.drop_guard(),
+            _seat,
+        })
+    }
 }
 
 impl Connection {
-    pub(super) fn new(stream: TlsStream<TcpStream>, budget: &Budget, slot: OwnedSemaphorePermit) -> Self {
-        let (requests, replies) = (Room::new(budget.requests / 2), Room::new(budget.replies / 4));
-        let caller = Caller {
-            name: tls::common_name(&stream),
-            requests,
-            replies,
-            spare_calls: Semaphore::new(SPARE_CALLS).into(),
-            hang_up: CancellationToken::new(),
-        };
-        Self { stream, hung_up: Box::pin(caller.hang_up.clone().cancelled_owned()), caller: caller.into(), _slot: slot }
-    }
-
     fn poll_stream<T>(
         &mut self,
         cx: &mut Context,

@@ -7,7 +7,7 @@ use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Request, Response, Status, Streaming};
 
-use super::{Answer, Service, admission::Arrivals, answer, open};
+use super::{Answer, Service, admission::Arrivals, open};
 
 /// How many requests of one stream may wait behind the one being answered. Any more could not be sent again safely.
 const PIPELINE_MAX: usize = BATCHES_REMEMBERED - 1;
@@ -17,8 +17,7 @@ impl Log for Service {
     type ProduceStreamStream = BoxStream<'static, Result<ProduceResponse, Status>>;
 
     async fn produce(&self, request: Request<ProduceRequest>) -> Answer<ProduceResponse> {
-        let (caller, request) = open(request);
-        answer(self.broker.produce(&caller.name, request).await)
+        self.perform(request).await
     }
 
     async fn produce_stream(&self, requests: Request<Streaming<ProduceRequest>>) -> Answer<Self::ProduceStreamStream> {
@@ -28,7 +27,12 @@ impl Log for Service {
         // In a task of its own: a client that stops reading must not freeze a request that holds room, or waits for it.
         tokio::spawn(async move {
             while let (Ok(slot), Some((number, request))) = (started.reserve().await, requests.next().await) {
-                let produce = async { Ok::<_, Status>(broker.start_produce(&caller.name, request?).await?) }.await;
+                let start = async {
+                    let request = request?;
+                    broker.permit(&caller.actor, &request).await?;
+                    Ok::<_, Status>(broker.start_produce(&caller.actor, request).await?)
+                };
+                let produce = start.await;
                 arrivals.release(number as u64 + 1);
                 let failed = produce.as_ref().map_or(true, |produce| produce.failed);
                 slot.send(produce);
@@ -44,7 +48,7 @@ impl Log for Service {
         let (caller, request) = open(request);
         let fetch = |again: Option<usize>| {
             let (bytes_max, wait_ms) = again.map_or((request.bytes_max, request.wait_ms), |bytes| (bytes as u32, 0));
-            self.broker.fetch(&caller.name, FetchRequest { bytes_max, wait_ms, ..request.clone() })
+            self.broker.perform(&caller.actor, "", FetchRequest { bytes_max, wait_ms, ..request.clone() })
         };
         self.replies.repeatable(&caller, fetch).await
     }
@@ -55,8 +59,9 @@ impl Queues for Service {
     async fn receive(&self, request: Request<ReceiveRequest>) -> Answer<ReceiveResponse> {
         let (caller, request) = open(request);
         let receive = |again: Option<usize>| {
-            self.broker.receive(
-                &caller.name,
+            self.broker.perform(
+                &caller.actor,
+                "",
                 ReceiveRequest { wait_ms: again.and(Some(1)).or(request.wait_ms), ..request.clone() },
             )
         };
@@ -64,6 +69,6 @@ impl Queues for Service {
     }
 
     async fn settle(&self, request: Request<SettleRequest>) -> Answer<SettleResponse> {
-        answer(self.broker.settle(request.into_inner()).await)
+        self.perform(request).await
     }
 }

@@ -6,9 +6,11 @@ mod connection;
 mod log;
 mod replies;
 
-use std::{sync::Arc, time::Duration};
+use std::{convert::Infallible, sync::Arc, time::Duration};
 
 use cauce_proto::v1::{
+    audit_server::{self, AuditServer},
+    certificates_server::{self, CertificatesServer},
     cluster_server::{self, ClusterServer},
     consumers_server::{self, ConsumersServer},
     dead_letters_server::{self, DeadLettersServer},
@@ -19,20 +21,21 @@ use cauce_proto::v1::{
     quotas_server::{self, QuotasServer},
     state_server::{self, StateServer},
     topics_server::{self, TopicsServer},
+    users_server::{self, UsersServer},
 };
+use cauce_proto::{REASON_BINARY_KEY, REASON_KEY};
 use cauce_record::limits::{MESSAGE_BYTES_MAX, MODULE_MESSAGE_BYTES_MAX};
 use futures_util::{StreamExt, future};
-use tokio::sync::Semaphore;
 use tokio_util::task::TaskTracker;
 use tonic::{Request, Response, Status, service::Routes, transport::Server};
 use tonic_health::{ServingStatus, server::HealthReporter};
 use tonic_reflection::server::Builder as Reflection;
 
 use admission::Admission;
-use connection::{Caller, Connection};
+use connection::{Caller, Usher};
 use replies::Replies;
 
-use crate::{broker::Broker, budget::Files, tls::Listener};
+use crate::{broker::Broker, security::Operation, tls::Listener};
 
 /// What a peer's stream may have in flight. HTTP/2's default would hold a connection to a fraction of the disk's rate.
 pub const WINDOW_BYTES: u32 = MESSAGE_BYTES_MAX as u32;
@@ -53,6 +56,16 @@ pub fn answer<T>(result: cauce_proto::Result<T>) -> Answer<T> {
 struct Service {
     broker: Arc<Broker>,
     replies: Arc<Replies>,
+}
+
+impl Service {
+    async fn perform<O: Operation>(&self, request: Request<O>) -> Answer<O::Answer> {
+        let (metadata, caller) = (request.metadata(), caller(request.extensions()));
+        let binary = metadata.get_bin(REASON_BINARY_KEY).and_then(|value| value.to_bytes().ok());
+        let reason = binary.as_deref().or(metadata.get(REASON_KEY).map(|value| value.as_encoded_bytes()));
+        let reason = String::from_utf8_lossy(reason.unwrap_or_default()).into_owned();
+        answer(self.broker.perform(&caller.actor, &reason, request.into_inner()).await)
+    }
 }
 
 fn caller(extensions: &http::Extensions) -> Arc<Caller> {
@@ -81,19 +94,15 @@ pub fn serve(
     brief_calls: TaskTracker,
     closing: impl Future<Output = ()> + 'static,
 ) -> anyhow::Result<impl Future<Output = Result<(), tonic::transport::Error>> + 'static> {
-    let budget = broker.platform.tuning.budget;
-    let slots = Arc::new(Semaphore::new(Files::new(&budget).connections));
-    let connections = listener.connections().filter_map(move |stream| {
-        let slot =
-            slots.clone().try_acquire_owned().inspect_err(|_| tracing::warn!("refused a connection, having too many"));
-        future::ready(slot.ok().map(|slot| stream.map(|stream| Connection::new(stream, &budget, slot))))
-    });
+    let (budget, usher) = (broker.platform.tuning.budget, Usher::new(broker.clone()));
+    let connections =
+        listener.connections().filter_map(move |stream| future::ready(usher.seat(stream).map(Ok::<_, Infallible>)));
     let server = server()
         .initial_stream_window_size(CLIENT_WINDOW_BYTES)
         .initial_connection_window_size(2 * CLIENT_WINDOW_BYTES)
         .max_concurrent_streams(STREAMS_MAX.min((budget.calls / 2) as u32));
     Ok(server.serve_with_incoming_shutdown(
-        Admission::new(routes(broker, &health)?.prepare(), &budget, brief_calls),
+        Admission::new(routes(broker.clone(), &health)?.prepare(), broker, brief_calls),
         connections,
         closing,
     ))
@@ -115,6 +124,9 @@ fn routes(broker: Arc<Broker>, health: &HealthReporter) -> anyhow::Result<Routes
         .add_service(QueuesServer::from_arc(service.clone()))
         .add_service(DeadLettersServer::from_arc(service.clone()))
         .add_service(QuotasServer::from_arc(service.clone()))
+        .add_service(UsersServer::from_arc(service.clone()))
+        .add_service(CertificatesServer::from_arc(service.clone()))
+        .add_service(AuditServer::from_arc(service.clone()))
         .add_service(ClusterServer::from_arc(service))
         .add_service(tonic_health::pb::health_server::HealthServer::new(health))
         .add_service(reflection().build_v1()?)
@@ -134,6 +146,9 @@ pub async fn report_health(health: &HealthReporter, status: ServingStatus) {
         queues_server::SERVICE_NAME,
         dead_letters_server::SERVICE_NAME,
         quotas_server::SERVICE_NAME,
+        users_server::SERVICE_NAME,
+        certificates_server::SERVICE_NAME,
+        audit_server::SERVICE_NAME,
         cluster_server::SERVICE_NAME,
     ] {
         health.set_service_status(service, status).await;

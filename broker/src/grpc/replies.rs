@@ -111,7 +111,7 @@ impl Replies {
         let unread = self.unread.lock();
         for (_, caller) in unread.values().take_while(|(since, _)| since.elapsed() >= UNREAD_TIME_MAX) {
             if !caller.hang_up.is_cancelled() {
-                tracing::warn!(client = ?caller.name, "closing a connection that does not read its answers");
+                tracing::warn!(client = ?caller.actor.user, "closing a connection that does not read its answers");
                 caller.hang_up.cancel();
             }
         }

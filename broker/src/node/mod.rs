@@ -232,7 +232,13 @@ impl Node {
             need: self.directory.need(group).map(|need| need.cause.to_string()),
         });
         let (disk, disk_bytes_free, elections) = (self.disk.into(), self.disk_bytes_free, self.elections);
-        cauce_proto::internal::Report { replicas: replicas.collect(), disk, disk_bytes_free, elections, repairs: 0 }
+        cauce_proto::internal::Report {
+            replicas: replicas.collect(),
+            disk,
+            disk_bytes_free,
+            elections,
+            ..Default::default()
+        }
     }
 
     /// Call it until it returns `None`, after any input or several. An error means that a committed entry makes no

@@ -2,7 +2,7 @@
 
 use cauce_proto::{
     Error, Reason, Result,
-    internal::{InspectRequest, MemberRecord, Receipt, Rejection, order::Kind},
+    internal::{Actor, InspectRequest, MemberRecord, Receipt, Rejection, order::Kind},
     v1::{
         CommitOffsetsRequest, CommitOffsetsResponse, CreateGroupRequest, FetchRequest, GroupKind, HeartbeatRequest,
         HeartbeatResponse, JoinGroupRequest, JoinGroupResponse, LeaveGroupRequest, LeaveGroupResponse,
@@ -22,7 +22,7 @@ const SESSION_MS_MIN: u32 = 1000;
 const SESSION_MS_MAX: u32 = 60 * 60 * 1000;
 
 impl Broker {
-    pub async fn join_group(&self, request: JoinGroupRequest) -> Result<JoinGroupResponse> {
+    pub async fn join_group(&self, actor: &Actor, request: JoinGroupRequest) -> Result<JoinGroupResponse> {
         let JoinGroupRequest { group, topic, name, session_ms, from } = request;
         if !(1..=NAME_BYTES_MAX).contains(&name.len()) || name.contains(char::is_control) {
             return Err(Error::invalid(format_args!(
@@ -34,7 +34,7 @@ impl Broker {
         // A member must not be told that a topic is gone because this broker has not heard of its successor.
         self.catalog_confirmed().await?;
         let (group, topic) =
-            self.provide_group(CreateGroupRequest { name: group, kind, topic, from, retries: None }).await?;
+            self.provide_group(actor, CreateGroupRequest { name: group, kind, topic, from, retries: None }).await?;
         let member = self.order_group(&group, Kind::Join(MemberRecord { name, topic, session_ms })).await?.member;
         Ok(JoinGroupResponse { session: Some(Session { group: group.id, member, topic }) })
     }

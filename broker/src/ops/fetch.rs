@@ -4,7 +4,7 @@ use std::{ops::Range, time::Duration};
 
 use cauce_proto::{
     Error, Reason, Result,
-    internal::{self, BatchTags, Fetched, Stamp},
+    internal::{self, Actor, BatchTags, Fetched, Stamp},
     v1::{Edge, FetchRequest, FetchResponse, fetch_request::From},
 };
 use cauce_record::limits::{BATCH_BYTES_MAX, RECORD_BYTES_MAX};
@@ -27,15 +27,14 @@ const WAIT_MS_MAX: u32 = 30_000;
 const REMOTE_WAIT_MS: u32 = 1000;
 
 impl Broker {
-    /// `client` is the name in the caller's certificate.
-    pub async fn fetch(&self, client: &str, mut request: FetchRequest) -> Result<FetchResponse> {
+    pub async fn fetch(&self, actor: &Actor, mut request: FetchRequest) -> Result<FetchResponse> {
         let topic = self.resolve_topic(&request.topic, request.topic_id, Some(request.partition)).await?;
         let group = topic.partitions[request.partition as usize].group;
         let fetch = |rate: Option<u64>| async move {
             request.bytes_max = (bytes_max(&request) as u64).min(rate.unwrap_or(u64::MAX)) as u32;
             self.fetch_from(group, &request).await
         };
-        self.admit_fetch(client, fetch, Message::encoded_len).await
+        self.admit_fetch(&actor.user, fetch, Message::encoded_len).await
     }
 
     /// Waits until a partition ends beyond `offset`, or its tide is newer than the entry `tide`. It holds no records meanwhile.

@@ -4,7 +4,9 @@ use std::time::Duration;
 
 use cauce_proto::{
     Error, Reason, Result,
-    internal::{Binding, CompileRequest, FunctionRecord, Inspection, Nothing, browse_request::What, command::Kind},
+    internal::{
+        Binding, CompileRequest, Deed, FunctionRecord, Inspection, Nothing, browse_request::What, command::Kind,
+    },
     v1::{
         DeleteFunctionRequest, DeleteFunctionResponse, DeployFunctionRequest, DeployFunctionResponse,
         DescribeFunctionRequest, DescribeFunctionResponse, Function, FunctionVersion, ListFunctionVersionsRequest,
@@ -22,13 +24,17 @@ const ADOPTION_TIME_MAX: Duration = Duration::from_secs(120);
 pub(super) const POLL_INTERVAL: Duration = Duration::from_millis(25);
 
 impl Broker {
-    pub async fn deploy_function(&self, request: DeployFunctionRequest) -> Result<DeployFunctionResponse> {
-        let function = self.revise(Kind::DeployFunction(request)).await?;
+    pub async fn deploy_function(&self, deed: &Deed, request: DeployFunctionRequest) -> Result<DeployFunctionResponse> {
+        let function = self.revise(deed, Kind::DeployFunction(request)).await?;
         Ok(DeployFunctionResponse { function: Some(describe(&function)) })
     }
 
-    pub async fn roll_back_function(&self, request: RollBackFunctionRequest) -> Result<RollBackFunctionResponse> {
-        let function = self.revise(Kind::RollBackFunction(request)).await?;
+    pub async fn roll_back_function(
+        &self,
+        deed: &Deed,
+        request: RollBackFunctionRequest,
+    ) -> Result<RollBackFunctionResponse> {
+        let function = self.revise(deed, Kind::RollBackFunction(request)).await?;
         Ok(RollBackFunctionResponse { function: Some(describe(&function)) })
     }
 
@@ -76,21 +82,21 @@ impl Broker {
         })
     }
 
-    pub async fn pause_function(&self, request: PauseFunctionRequest) -> Result<PauseFunctionResponse> {
-        self.revise(Kind::PauseFunction(request)).await.map(|_| PauseFunctionResponse {})
+    pub async fn pause_function(&self, deed: &Deed, request: PauseFunctionRequest) -> Result<PauseFunctionResponse> {
+        self.revise(deed, Kind::PauseFunction(request)).await.map(|_| PauseFunctionResponse {})
     }
 
-    pub async fn resume_function(&self, request: ResumeFunctionRequest) -> Result<ResumeFunctionResponse> {
-        self.revise(Kind::ResumeFunction(request)).await.map(|_| ResumeFunctionResponse {})
+    pub async fn resume_function(&self, deed: &Deed, request: ResumeFunctionRequest) -> Result<ResumeFunctionResponse> {
+        self.revise(deed, Kind::ResumeFunction(request)).await.map(|_| ResumeFunctionResponse {})
     }
 
-    pub async fn delete_function(&self, request: DeleteFunctionRequest) -> Result<DeleteFunctionResponse> {
-        self.command(Kind::DeleteFunction(request)).await.map(|_| DeleteFunctionResponse {})
+    pub async fn delete_function(&self, deed: &Deed, request: DeleteFunctionRequest) -> Result<DeleteFunctionResponse> {
+        self.command(deed, Kind::DeleteFunction(request)).await.map(|_| DeleteFunctionResponse {})
     }
 
     /// Carries out a command that makes a new revision of a function, and waits until every task has committed to it.
-    async fn revise(&self, command: Kind) -> Result<FunctionRecord> {
-        let function = self.command(command).await?.functions.pop().unwrap_or_default();
+    async fn revise(&self, deed: &Deed, command: Kind) -> Result<FunctionRecord> {
+        let function = self.command(deed, command).await?.functions.pop().unwrap_or_default();
         self.await_adoption(&function).await.map(|()| function)
     }
 
@@ -144,6 +150,7 @@ fn describe(function: &FunctionRecord) -> Function {
         log_bytes_max: function.log_bytes_max,
         state_version: function.state_version,
         deployed_at: function.deployed_at,
+        owner: function.owner.clone(),
         restores: Some(function.restores).filter(|&version| version > 0),
     }
 }

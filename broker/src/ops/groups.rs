@@ -2,7 +2,7 @@
 
 use cauce_proto::{
     Result,
-    internal::command::Kind,
+    internal::{Deed, command::Kind},
     v1::{
         self, AlterGroupRequest, AlterGroupResponse, CreateGroupRequest, CreateGroupResponse, DeleteGroupRequest,
         DeleteGroupResponse, GroupKind, ListGroupsRequest, ListGroupsResponse,
@@ -16,12 +16,12 @@ use crate::{
 };
 
 impl Broker {
-    pub async fn create_group(&self, request: CreateGroupRequest) -> Result<CreateGroupResponse> {
-        Ok(CreateGroupResponse { group: self.change_group(Kind::CreateGroup(request)).await? })
+    pub async fn create_group(&self, deed: &Deed, request: CreateGroupRequest) -> Result<CreateGroupResponse> {
+        Ok(CreateGroupResponse { group: self.change_group(deed, Kind::CreateGroup(request)).await? })
     }
 
-    pub async fn alter_group(&self, request: AlterGroupRequest) -> Result<AlterGroupResponse> {
-        Ok(AlterGroupResponse { group: self.change_group(Kind::AlterGroup(request)).await? })
+    pub async fn alter_group(&self, deed: &Deed, request: AlterGroupRequest) -> Result<AlterGroupResponse> {
+        Ok(AlterGroupResponse { group: self.change_group(deed, Kind::AlterGroup(request)).await? })
     }
 
     pub async fn list_groups(&self, _: ListGroupsRequest) -> Result<ListGroupsResponse> {
@@ -29,12 +29,16 @@ impl Broker {
         Ok(ListGroupsResponse { groups: catalog.all_groups().map(|group| describe(&catalog, group)).collect() })
     }
 
-    pub async fn delete_group(&self, request: DeleteGroupRequest) -> Result<DeleteGroupResponse> {
-        self.command(Kind::DeleteGroup(request)).await.map(|_| DeleteGroupResponse {})
+    pub async fn delete_group(&self, deed: &Deed, request: DeleteGroupRequest) -> Result<DeleteGroupResponse> {
+        self.command(deed, Kind::DeleteGroup(request)).await.map(|_| DeleteGroupResponse {})
     }
 
-    async fn change_group(&self, command: Kind) -> Result<Option<v1::Group>> {
-        Ok(self.command(command).await?.group.map(|group| describe(&self.catalog(), &Group::Outside(group.into()))))
+    async fn change_group(&self, deed: &Deed, command: Kind) -> Result<Option<v1::Group>> {
+        Ok(self
+            .command(deed, command)
+            .await?
+            .group
+            .map(|group| describe(&self.catalog(), &Group::Outside(group.into()))))
     }
 }
 

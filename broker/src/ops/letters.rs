@@ -5,7 +5,7 @@ use std::{cmp::Reverse, collections::BTreeMap};
 use bytes::Bytes;
 use cauce_proto::{
     Error, Result,
-    internal::{Discard, Letter, Letters, LettersRequest, Origin, Replay, order::Kind},
+    internal::{Deed, Discard, Letter, Letters, LettersRequest, Origin, Replay, order::Kind},
     v1::{
         self, DeadLetterCause, DeadLetterFilter, DiscardDeadLettersRequest, DiscardDeadLettersResponse,
         ListDeadLettersRequest, ListDeadLettersResponse, ReplayDeadLettersRequest, ReplayDeadLettersResponse,
@@ -87,14 +87,23 @@ impl Broker {
         Ok(SummarizeDeadLettersResponse { count, causes, discards })
     }
 
-    pub async fn replay_dead_letters(&self, request: ReplayDeadLettersRequest) -> Result<ReplayDeadLettersResponse> {
+    pub async fn replay_dead_letters(
+        &self,
+        deed: &Deed,
+        request: ReplayDeadLettersRequest,
+    ) -> Result<ReplayDeadLettersResponse> {
         let scan = self.scan(&request.group, request.filter).await?;
+        self.announce(deed).await?;
         Ok(ReplayDeadLettersResponse {
             count: self.order_each(scan, |letters| Kind::Replay(Replay { letters })).await?,
         })
     }
 
-    pub async fn discard_dead_letters(&self, request: DiscardDeadLettersRequest) -> Result<DiscardDeadLettersResponse> {
+    pub async fn discard_dead_letters(
+        &self,
+        deed: &Deed,
+        request: DiscardDeadLettersRequest,
+    ) -> Result<DiscardDeadLettersResponse> {
         let (DiscardDeadLettersRequest { group, filter, reason }, time) = (request, self.platform.clock.now());
         if reason.trim().is_empty() || reason.len() > REASON_BYTES_MAX {
             return Err(Error::invalid(format_args!(
@@ -102,8 +111,9 @@ impl Broker {
             )));
         }
         let discard = |letters| Kind::Discard(Discard { letters, time, reason: reason.clone() });
-        let count = self.order_each(self.scan(&group, filter).await?, discard).await?;
-        tracing::info!(group, count, ?reason, "discarded dead letters");
+        let scan = self.scan(&group, filter).await?;
+        self.announce(&Deed { reason: reason.clone(), ..deed.clone() }).await?;
+        let count = self.order_each(scan, discard).await?;
         Ok(DiscardDeadLettersResponse { count })
     }
 

@@ -1,7 +1,9 @@
-//! Every operation, once, with its validation. Listeners only translate to and from these.
+//! Every operation, once, with its validation. Listeners reach them only through `Broker::perform`.
 //!
 //! A method whose name ends in `_here` uses this broker's own replica, and is what a peer's forwarded call runs.
 
+mod audit;
+mod certificates;
 mod cluster;
 mod consumers;
 mod fetch;
@@ -22,4 +24,5 @@ mod reset;
 mod state;
 mod status;
 mod topics;
+mod users;
 mod verify;

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use cauce_proto::{
     Error, Reason, Result,
-    internal::{GroupRecord, Order, Receipt, Standing, StandingRequest, command, order::Kind},
+    internal::{Actor, GroupRecord, Order, Receipt, Standing, StandingRequest, command, order::Kind},
     v1::CreateGroupRequest,
 };
 use cauce_replication::GroupId;
@@ -14,6 +14,7 @@ use crate::{
     catalog::{Catalog, Group},
     controller,
     route::Call,
+    security::deed,
     task,
 };
 
@@ -65,7 +66,11 @@ impl Broker {
     }
 
     /// The group, and the id of the topic. The controller is asked only if the group does not read that yet.
-    pub(super) async fn provide_group(&self, request: CreateGroupRequest) -> Result<(Arc<GroupRecord>, u64)> {
+    pub(super) async fn provide_group(
+        &self,
+        actor: &Actor,
+        request: CreateGroupRequest,
+    ) -> Result<(Arc<GroupRecord>, u64)> {
         let reading = |group: &Arc<GroupRecord>| {
             let input = group.inputs.iter().find(|input| input.name == request.topic);
             input.map(|input| (group.clone(), input.topic))
@@ -83,7 +88,9 @@ impl Broker {
         // The command is safe to repeat, and a group with nothing in it changes nothing that a caller could count on.
         let again =
             |error: Error| if error.reason() == Reason::OutcomeUnknown { Error::unavailable(error) } else { error };
-        let group = self.command(command::Kind::ProvideGroup(request.clone())).await.map_err(again)?.group;
+        let deed =
+            deed(actor, "create_group", format!("group {}, topic {}, on first use", request.name, request.topic), "");
+        let group = self.command(&deed, command::Kind::ProvideGroup(request.clone())).await.map_err(again)?.group;
         reading(&group.unwrap_or_default().into()).ok_or_else(|| Error::internal("the controller gave another group"))
     }
 }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use cauce_proto::{
     Error, Reason, Result,
-    internal::{AppendRequest, AppendResponse, BatchTags, TaggedBatch},
+    internal::{Actor, AppendRequest, AppendResponse, BatchTags, TaggedBatch},
     v1::{Duplicate, Position, ProduceRequest, ProduceResponse},
 };
 use cauce_record::Batch;
@@ -50,9 +50,8 @@ struct Queued(Pending, Originals);
 type Stored = (u64, Vec<Duplicate>);
 
 impl Broker {
-    /// `client` is the name in the caller's certificate.
-    pub async fn produce(&self, client: &str, request: ProduceRequest) -> Result<ProduceResponse> {
-        self.start_produce(client, request).await?.finish().await
+    pub async fn produce(&self, actor: &Actor, request: ProduceRequest) -> Result<ProduceResponse> {
+        self.start_produce(actor, request).await?.finish().await
     }
 
     /// Appends batches, in order, through the partition's leader. A pledge may come without one.
@@ -107,8 +106,8 @@ impl Broker {
 
     /// Checks the whole request before any of it is stored. Returns as soon as no later request can overtake this one:
     /// once it is queued here, if it is `direct`, and otherwise once it is stored, since it may have to be sent on.
-    pub async fn start_produce(&self, client: &str, request: ProduceRequest) -> Result<Produce> {
-        self.admit_produce(client, || request.encoded_len()).await?;
+    pub async fn start_produce(&self, actor: &Actor, request: ProduceRequest) -> Result<Produce> {
+        self.admit_produce(&actor.user, || request.encoded_len()).await?;
         let direct = request.direct;
         let Intake { topic, batches, layout } = self.take_in(request).await?;
         let start = |(partition, tags, batch): (u32, BatchTags, Batch)| {

@@ -2,7 +2,7 @@
 
 use cauce_proto::{
     Error, Result,
-    internal::order::Kind,
+    internal::{Actor, order::Kind},
     v1::{CreateGroupRequest, GroupKind, Outcome, ReceiveRequest, ReceiveResponse, SettleRequest, SettleResponse},
 };
 use cauce_runtime::tidy;
@@ -18,8 +18,7 @@ const WAIT_MS_DEFAULT: u32 = 1000;
 const WAIT_MS_MAX: u32 = 30_000;
 
 impl Broker {
-    /// `client` is the name in the caller's certificate.
-    pub async fn receive(&self, client: &str, request: ReceiveRequest) -> Result<ReceiveResponse> {
+    pub async fn receive(&self, actor: &Actor, request: ReceiveRequest) -> Result<ReceiveResponse> {
         let ReceiveRequest { group: name, topic, records_max, lease_ms, wait_ms, from } = request;
         let wish = ReceiveRequest {
             records_max: Some(bounded("the number of records", records_max, 1, 1, RECORDS_MAX)?),
@@ -28,10 +27,14 @@ impl Broker {
             ..ReceiveRequest::default()
         };
         let (group, _) = self
-            .provide_group(CreateGroupRequest { name, kind: GroupKind::Queue.into(), topic, from, retries: None })
+            .provide_group(
+                actor,
+                CreateGroupRequest { name, kind: GroupKind::Queue.into(), topic, from, retries: None },
+            )
             .await?;
-        let receipt =
-            self.admit_fetch(client, |_| self.order_group(&group, Kind::Receive(wish)), Message::encoded_len).await?;
+        let receipt = self
+            .admit_fetch(&actor.user, |_| self.order_group(&group, Kind::Receive(wish)), Message::encoded_len)
+            .await?;
         Ok(ReceiveResponse { records: receipt.received, group_id: group.id })
     }
 

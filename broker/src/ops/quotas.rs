@@ -2,15 +2,15 @@
 
 use cauce_proto::{
     Result,
-    internal::{QuotaRecord, command::Kind},
+    internal::{Deed, QuotaRecord, command::Kind},
     v1::{ListQuotasRequest, ListQuotasResponse, Quota, SetQuotaRequest, SetQuotaResponse},
 };
 
 use crate::broker::Broker;
 
 impl Broker {
-    pub async fn set_quota(&self, request: SetQuotaRequest) -> Result<SetQuotaResponse> {
-        self.command(Kind::SetQuota(request)).await.map(|_| SetQuotaResponse {})
+    pub async fn set_quota(&self, deed: &Deed, request: SetQuotaRequest) -> Result<SetQuotaResponse> {
+        self.command(deed, Kind::SetQuota(request)).await.map(|_| SetQuotaResponse {})
     }
 
     pub async fn list_quotas(&self, _: ListQuotasRequest) -> Result<ListQuotasResponse> {

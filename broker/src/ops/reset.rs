@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use cauce_proto::{
     Error, Reason, Result,
-    internal::{CommandResult, Origin, Rewind, command::Kind},
+    internal::{CommandResult, Deed, Origin, Rewind, command::Kind},
     v1::{
         FetchRequest, ResetGroupRequest, ResetGroupResponse, ResetPartition, StateChoice, fetch_request::From,
         reset_group_request::To,
@@ -22,7 +22,7 @@ use crate::{
 const SEEKS_AT_ONCE_MAX: usize = 8;
 
 impl Broker {
-    pub async fn reset_group(&self, request: ResetGroupRequest) -> Result<ResetGroupResponse> {
+    pub async fn reset_group(&self, deed: &Deed, request: ResetGroupRequest) -> Result<ResetGroupResponse> {
         let (catalog, name) = (self.catalog_confirmed().await?, &request.name);
         let group = catalog.group(name)?;
         let from = match request
@@ -85,7 +85,7 @@ impl Broker {
         }
 
         let rewind = Rewind { group: group.id(), to, clear_state: request.state() == StateChoice::Clear };
-        let CommandResult { functions, group, .. } = self.command(Kind::Rewind(rewind)).await?;
+        let CommandResult { functions, group, .. } = self.command(deed, Kind::Rewind(rewind)).await?;
         for function in &functions {
             self.await_adoption(function).await?;
         }

@@ -28,10 +28,19 @@ impl Broker {
                 _ => {}
             }
             let broker = Some(v1::Broker { reachable: report.is_some(), ..self.describe_broker(record) });
-            let Report { disk, disk_bytes_free, repairs, elections, .. } = report.cloned().unwrap_or_default();
+            let Report { disk, disk_bytes_free, repairs, elections, anonymous_refusals, .. } =
+                report.cloned().unwrap_or_default();
             brokers.insert(
                 id,
-                BrokerStatus { broker, disk, disk_bytes_free, repairs, elections, ..BrokerStatus::default() },
+                BrokerStatus {
+                    broker,
+                    disk,
+                    disk_bytes_free,
+                    repairs,
+                    elections,
+                    anonymous_refusals,
+                    ..BrokerStatus::default()
+                },
             );
         }
 
@@ -66,6 +75,7 @@ impl Broker {
     }
 
     pub async fn report_here(&self, _: ReportRequest) -> Result<Report> {
-        Ok(Report { repairs: self.repairs.load(Ordering::Relaxed), ..self.node.visit(|node| node.report()).await? })
+        let (repairs, anonymous_refusals) = (self.repairs.load(Ordering::Relaxed), self.refusals.anonymous());
+        Ok(Report { repairs, anonymous_refusals, ..self.node.visit(|node| node.report()).await? })
     }
 }

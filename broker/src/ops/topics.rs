@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use cauce_proto::{
     Error, Reason, Result,
-    internal::{CommandResult, Inspection, Placement, TopicRecord, command::Kind},
+    internal::{CommandResult, Deed, Inspection, Placement, TopicRecord, command::Kind},
     v1::{
         AlterTopicRequest, AlterTopicResponse, CreateTopicRequest, CreateTopicResponse, DeleteTopicRequest,
         DeleteTopicResponse, DescribeTopicRequest, DescribeTopicResponse, ListTopicsRequest, ListTopicsResponse,
@@ -15,8 +15,8 @@ use cauce_proto::{
 use crate::{broker::Broker, catalog::Catalog, placement};
 
 impl Broker {
-    pub async fn create_topic(&self, request: CreateTopicRequest) -> Result<CreateTopicResponse> {
-        let record = self.command(Kind::CreateTopic(request)).await?.topic.unwrap_or_default();
+    pub async fn create_topic(&self, deed: &Deed, request: CreateTopicRequest) -> Result<CreateTopicResponse> {
+        let record = self.command(deed, Kind::CreateTopic(request)).await?.topic.unwrap_or_default();
         let mut warnings = self.advise(&record);
         if let Err(error) = self.inspect(&record.partitions).await {
             warnings.push(format!("the topic exists, but {error}"));
@@ -24,9 +24,9 @@ impl Broker {
         Ok(CreateTopicResponse { topic: Some(describe(&record)), warnings })
     }
 
-    pub async fn alter_topic(&self, request: AlterTopicRequest) -> Result<AlterTopicResponse> {
+    pub async fn alter_topic(&self, deed: &Deed, request: AlterTopicRequest) -> Result<AlterTopicResponse> {
         let (settings, before) = (request.settings.unwrap_or_default(), self.catalog());
-        let CommandResult { topic, functions, .. } = self.command(Kind::AlterTopic(request)).await?;
+        let CommandResult { topic, functions, .. } = self.command(deed, Kind::AlterTopic(request)).await?;
         let record = topic.unwrap_or_default();
         let mut warnings =
             if settings.partitions.or(settings.replicas).is_some() { self.advise(&record) } else { Vec::new() };
@@ -79,8 +79,8 @@ impl Broker {
         Ok(DescribeTopicResponse { topic: Some(describe(&topic)), partitions: partitions.collect() })
     }
 
-    pub async fn delete_topic(&self, request: DeleteTopicRequest) -> Result<DeleteTopicResponse> {
-        let paused = self.command(Kind::DeleteTopic(request)).await?.functions;
+    pub async fn delete_topic(&self, deed: &Deed, request: DeleteTopicRequest) -> Result<DeleteTopicResponse> {
+        let paused = self.command(deed, Kind::DeleteTopic(request)).await?.functions;
         Ok(DeleteTopicResponse { paused_functions: paused.into_iter().map(|function| function.name).collect() })
     }
 

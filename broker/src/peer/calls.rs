@@ -71,6 +71,9 @@ questions! {
     Letters: letters_here(LettersRequest) -> Letters;
     Browse: browse_here(BrowseRequest) -> Browsed;
     Compile: compile_here(CompileRequest) -> Nothing;
+    Key: key_here(KeyRequest) -> AuthorityKey;
+    Entrust: keep_key_here(AuthorityKey) -> Nothing;
+    Certificate: certificate_here(CertificateRequest) -> CertificateRecord;
 }
 
 impl Broker {

@@ -11,9 +11,12 @@ use tokio::{
     sync::{OwnedSemaphorePermit, Semaphore, mpsc},
     time::{sleep, timeout},
 };
-use tonic::{Streaming, transport::Endpoint};
+use tonic::Streaming;
 
-use super::mesh::{SILENCE_MAX, client};
+use super::{
+    dialer::{Dialer, SILENCE_MAX},
+    mesh::client,
+};
 use crate::node::NodeHandle;
 
 const RECONNECT_DELAY: Duration = Duration::from_millis(50);
@@ -22,7 +25,7 @@ const QUEUED_BUNDLES_MAX: usize = 16_384;
 /// Messages that it has no room or no connection for are dropped. Raft notices, and catches the peer up from disk.
 pub struct Lane {
     from: BrokerId,
-    endpoint: Endpoint,
+    dialer: Arc<Dialer>,
     bytes_max: usize,
     room: Arc<Semaphore>,
     /// Present while the lane is connected.
@@ -37,8 +40,8 @@ struct Bundle {
 }
 
 impl Lane {
-    pub fn new(from: BrokerId, endpoint: Endpoint, bytes_max: usize) -> Self {
-        Self { from, endpoint, bytes_max, room: Semaphore::new(bytes_max).into(), queue: Mutex::default() }
+    pub fn new(from: BrokerId, dialer: Arc<Dialer>, bytes_max: usize) -> Self {
+        Self { from, dialer, bytes_max, room: Semaphore::new(bytes_max).into(), queue: Mutex::default() }
     }
 
     pub fn is_open(&self) -> bool {
@@ -80,7 +83,7 @@ impl Lane {
         let frames = stream::unfold(bundles, move |mut bundles| async move {
             Some((next_frame(from, &mut bundles).await?, bundles))
         });
-        Ok((queue, client(self.endpoint.connect().await?).replicate(frames).await?.into_inner()))
+        Ok((queue, client(self.dialer.line()?.endpoint.connect().await?).replicate(frames).await?.into_inner()))
     }
 }
 

@@ -1,7 +1,7 @@
 //! The real network. Each peer gets three connections, so that none of these waits behind another: Raft's appends, Raft's
 //! other messages, and calls.
 
-use std::{collections::BTreeMap, mem, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, mem, sync::Arc};
 
 use cauce_proto::{
     Error, Result,
@@ -13,29 +13,24 @@ use futures_util::{FutureExt, future::BoxFuture};
 use parking_lot::RwLock;
 use prost::Message as _;
 use tokio::task::JoinSet;
-use tonic::transport::{Channel, ClientTlsConfig, Endpoint};
+use tonic::transport::Channel;
 
-use super::{Network, lane::Lane};
-use crate::{grpc::WINDOW_BYTES, node::NodeHandle, pki};
+use super::{Network, dialer::Dialer, lane::Lane};
+use crate::{node::NodeHandle, pki::Keyring};
 
-const CONNECT_TIME_MAX: Duration = Duration::from_secs(2);
-/// A peer that does not answer a ping for this long loses its connection.
-pub const SILENCE_MAX: Duration = Duration::from_secs(5);
 /// What the lane for heartbeats, votes and acknowledgements may hold.
 const CONTROL_BYTES_MAX: usize = 4 << 20;
 
 pub struct Mesh {
     id: BrokerId,
-    tls: ClientTlsConfig,
+    keyring: Arc<Keyring>,
     /// For all peers together. Each gets its share as of when it is added.
     append_bytes_max: usize,
     peers: RwLock<BTreeMap<BrokerId, Peer>>,
 }
 
 struct Peer {
-    address: String,
-    /// It connects, and connects again, when it is used.
-    calls: PeerClient<Channel>,
+    dialer: Arc<Dialer>,
     control: Arc<Lane>,
     appends: Arc<Lane>,
     /// They keep the lanes connected. Empty until there is a node to report to.
@@ -43,27 +38,19 @@ struct Peer {
 }
 
 impl Mesh {
-    pub fn new(id: BrokerId, tls: ClientTlsConfig, append_bytes_max: usize) -> Self {
-        Self { id, tls, append_bytes_max, peers: RwLock::default() }
+    pub fn new(id: BrokerId, keyring: Arc<Keyring>, append_bytes_max: usize) -> Self {
+        Self { id, keyring, append_bytes_max, peers: RwLock::default() }
     }
 
-    /// Only the broker with this id can answer, whoever has its address.
-    fn dial(&self, broker: &BrokerRecord, peers: usize) -> anyhow::Result<Peer> {
-        let endpoint = Endpoint::from_shared(format!("https://{}", broker.peer_address))?
-            .tls_config(self.tls.clone().domain_name(pki::broker_name(broker.id)))?
-            .connect_timeout(CONNECT_TIME_MAX)
-            .http2_keep_alive_interval(SILENCE_MAX / 5)
-            .keep_alive_timeout(SILENCE_MAX)
-            .initial_stream_window_size(WINDOW_BYTES)
-            .initial_connection_window_size(4 * WINDOW_BYTES);
-        let lane = |bytes_max| Arc::new(Lane::new(self.id, endpoint.clone(), bytes_max));
-        Ok(Peer {
-            address: broker.peer_address.clone(),
-            calls: client(endpoint.connect_lazy()),
+    fn add(&self, broker: &BrokerRecord, peers: usize) -> Peer {
+        let dialer = Arc::new(Dialer::new(broker, self.keyring.clone()));
+        let lane = |bytes_max| Arc::new(Lane::new(self.id, dialer.clone(), bytes_max));
+        Peer {
             control: lane(CONTROL_BYTES_MAX),
             appends: lane(self.append_bytes_max / peers),
+            dialer,
             keepers: JoinSet::new(),
-        })
+        }
     }
 }
 
@@ -73,11 +60,8 @@ impl Network for Mesh {
         let mut peers = self.peers.write();
         let mut known = mem::take(&mut *peers);
         for broker in &others {
-            let kept = known.remove(&broker.id).filter(|peer| peer.address == broker.peer_address);
-            match kept.map_or_else(|| self.dial(broker, others.len()), Ok) {
-                Ok(peer) => drop(peers.insert(broker.id, peer)),
-                Err(error) => tracing::error!(peer = broker.id, %error, "cannot use a broker's address"),
-            }
+            let kept = known.remove(&broker.id).filter(|peer| peer.dialer.address == broker.peer_address);
+            peers.insert(broker.id, kept.unwrap_or_else(|| self.add(broker, others.len())));
         }
         for (&id, peer) in peers.iter_mut().filter(|(_, peer)| node.is_some() && peer.keepers.is_empty()) {
             peer.keepers.spawn(peer.control.clone().maintain(id, node.cloned()));
@@ -110,10 +94,13 @@ impl Network for Mesh {
     }
 
     fn call(&self, peer: BrokerId, request: request::Kind) -> BoxFuture<'static, Result<response::Kind>> {
-        let calls = self.peers.read().get(&peer).map(|peer| peer.calls.clone());
+        let line = self.peers.read().get(&peer).map(|peer| peer.dialer.line());
         async move {
-            let mut calls = calls.ok_or_else(|| Error::unavailable(format_args!("broker {peer} is unknown here")))?;
-            let response = calls.call(Request { kind: Some(request) }).await?.into_inner();
+            let line = line.ok_or_else(|| Error::unavailable(format_args!("broker {peer} is unknown here")))?;
+            let response = client(line.map_err(Error::unavailable)?.calls)
+                .call(Request { kind: Some(request) })
+                .await?
+                .into_inner();
             response.kind.ok_or_else(|| Error::internal("a peer's answer is unknown to this release"))
         }
         .boxed()

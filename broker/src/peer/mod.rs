@@ -1,6 +1,7 @@
 //! Talking to the other brokers.
 
 mod calls;
+mod dialer;
 mod lane;
 mod mesh;
 mod service;

@@ -35,8 +35,6 @@ pub const TOPICS: [&str; 6] = [PAYMENTS, COUNTS, BRIEF, GLIMPSES, LATEST, ECHOES
 const WRITTEN: [Place; 4] = [(PAYMENTS, 0), (PAYMENTS, 1), (BRIEF, 0), (LATEST, 0)];
 const DERIVED: [Place; 5] = [(COUNTS, 0), (COUNTS, 1), (GLIMPSES, 0), (ECHOES, 0), (ECHOES, 1)];
 const IN_FLIGHT_MAX: usize = 5;
-/// In every call that takes a certificate's name.
-pub const NAME: &str = "sim";
 
 pub struct Clients {
     client: Client,
@@ -70,7 +68,7 @@ impl Clients {
                 ..TopicSettings::default()
             };
             let request = CreateTopicRequest { name: name.to_owned(), settings: Some(settings) };
-            world.insist(request, |broker, request| async move { broker.create_topic(request).await }).await;
+            ask!(world, insist request);
         }
         for (input, output) in [(PAYMENTS, COUNTS), (BRIEF, GLIMPSES)] {
             let (name, inputs, outputs) = (input.to_owned(), vec![input.to_owned()], vec![output.to_owned()]);
@@ -86,7 +84,7 @@ impl Clients {
                 dead_letter_run_max: Some(any([0, 2])),
                 ..Default::default()
             };
-            ask!(world, insist deploy_function(request));
+            ask!(world, insist request);
         }
         echo::deploy(world, [PAYMENTS, COUNTS]).await;
         let client = Client { world: world.clone(), history: Arc::default(), stop: CancellationToken::new() };
@@ -122,7 +120,7 @@ impl Clients {
         client.settle().await;
         let glimpses = client.read_whole(&DERIVED[2..3]).await;
         let request = DescribeGroupRequest { name: BRIEF.to_owned() };
-        let group = world.insist(request, |broker, request| async move { broker.describe_group(request).await }).await;
+        let group = ask!(world, insist request);
         let brief = history.lock().known((BRIEF, 0));
         assert_eq!(
             check_counts(&[brief], &glimpses, |_| false).len() as u64,
@@ -209,7 +207,7 @@ impl Client {
             let (topic, partition, records) = (topic.to_owned(), Some(partition), vec![record.clone()]);
             let request = ProduceRequest { topic, partition, records, ..Default::default() };
             for request in vec![request; if record.id.is_some() { 3 } else { 1 }] {
-                match ask!(self.world, produce(NAME, request)) {
+                match ask!(self.world, request) {
                     Ok(stored) => self.history.lock().note(place, stored.positions[0].offset, &record),
                     Err(error) if error.reason() == Reason::OutcomeUnknown || record.id.is_some() => {}
                     Err(_) => self.history.lock().refused.extend(record.value.clone()),
@@ -244,7 +242,7 @@ impl Client {
             skip_expired: true,
             ..Default::default()
         };
-        let read = self.world.call(|broker| async move { broker.fetch(NAME, request).await }).await?;
+        let read = ask!(self.world, request)?;
         let offsets = read.records.iter().map(|record| record.offset);
         assert!(topic == LATEST || offsets.eq(read.offset..read.next_offset), "{place:?} has a gap: {read:?}");
         assert!(topic == BRIEF || read.start == 0, "{place:?} has lost its start");
@@ -311,7 +309,7 @@ async fn pipeline(
 ) -> Result<Vec<Result<ProduceResponse>>> {
     let (mut started, mut answers) = (Vec::new(), Vec::new());
     for request in requests {
-        let produce = broker.start_produce(NAME, ProduceRequest { direct, ..request }).await?;
+        let produce = broker.start_produce(&super::world::actor(), ProduceRequest { direct, ..request }).await?;
         let has_failed = produce.failed;
         started.push(produce);
         if has_failed {

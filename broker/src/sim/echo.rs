@@ -67,14 +67,14 @@ pub async fn deploy(world: &Arc<World>, inputs: [&str; 2]) {
         sorted_bytes_max: Some(any([1 << 10, 1 << 20])),
         ..Default::default()
     };
-    ask!(world, insist deploy_function(request));
+    ask!(world, insist request);
 }
 
 /// Returns once the inputs have gone idle and the watermark's own pace has fired the last timers.
 pub async fn drain(world: &Arc<World>) {
     loop {
         letters::catch_up(world, ECHOES).await;
-        let group = ask!(world, insist describe_group(DescribeGroupRequest { name: ECHOES.to_owned() }));
+        let group = ask!(world, insist DescribeGroupRequest { name: ECHOES.to_owned() });
         if group.tasks.iter().all(|task| task.timers == 0) {
             assert!(group.tasks.iter().all(|task| task.state_bytes == 0), "state was miscounted: {:?}", group.tasks);
             world.count("late records", group.partitions.iter().map(|partition| partition.late).sum());

@@ -177,10 +177,17 @@ impl Nemesis {
         match command {
             Fault::AddBroker => {
                 let listeners = addresses(fastrand::u32(100..30_000));
-                let request =
-                    AddBrokerRequest { address: listeners.grpc.to_string(), peer_address: listeners.peer.to_string() };
+                let request = AddBrokerRequest {
+                    address: listeners.grpc.to_string(),
+                    peer_address: listeners.peer.to_string(),
+                    http_address: listeners.http.to_string(),
+                    signing_request: String::new(),
+                };
                 let add = |broker: Arc<crate::broker::Broker>| async move {
-                    Ok((broker.add_broker(request).await?.broker.unwrap().id, broker.catalog().cluster.brokers.clone()))
+                    Ok((
+                        broker.perform(&super::world::actor(), "", request).await?.broker.unwrap().id,
+                        broker.catalog().cluster.brokers.clone(),
+                    ))
                 };
                 if world.machines().len() < 10
                     && let Ok((id, seeds)) = world.call(add).await
@@ -190,36 +197,31 @@ impl Nemesis {
                 }
             }
             Fault::Drain => {
-                let drain = |cancel| {
-                    world
-                        .call(move |broker| async move { broker.drain_broker(DrainBrokerRequest { id, cancel }).await })
-                };
+                let drain = |cancel| async move { ask!(world, DrainBrokerRequest { id, cancel }) };
                 drop(drain(false).await);
                 duration.await;
                 drop(drain(true).await);
             }
             // Two stay, so that every machine's seeds name a member.
             Fault::RemoveBroker if id > 2 => {
-                drop(world.call(|broker| async move { broker.remove_broker(RemoveBrokerRequest { id }).await }).await);
+                drop(ask!(world, RemoveBrokerRequest { id }));
             }
             Fault::AlterReplicas => {
                 let settings =
                     Some(TopicSettings { replicas: Some(self.replicas + fastrand::u32(..3)), ..Default::default() });
                 let request = AlterTopicRequest { name, settings, move_keys: false };
-                drop(world.call(|broker| async move { broker.alter_topic(request).await }).await);
+                drop(ask!(world, request));
             }
             Fault::CreateAndDelete => {
                 let settings = Some(TopicSettings { replicas: Some(self.replicas), ..Default::default() });
                 let request = CreateTopicRequest { name: "scratch".to_owned(), settings };
-                drop(world.call(|broker| async move { broker.create_topic(request).await }).await);
+                drop(ask!(world, request));
                 duration.await;
                 let request = DeleteTopicRequest { name: "scratch".to_owned() };
-                drop(world.call(|broker| async move { broker.delete_topic(request).await }).await);
+                drop(ask!(world, request));
             }
             Fault::Verify => {
-                let verified = world
-                    .call(|broker| async move { broker.verify_cluster(VerifyClusterRequest { wait_ms: 1 }).await });
-                let problems = verified.await.unwrap_or_default().problems;
+                let problems = ask!(world, VerifyClusterRequest { wait_ms: 1 }).unwrap_or_default().problems;
                 assert!(!problems.iter().any(|problem| problem.contains("disagree")), "{problems:?}");
             }
             _ => {}

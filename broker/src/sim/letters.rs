@@ -24,32 +24,25 @@ pub async fn operate(client: Client) {
         match fastrand::u32(..6) {
             0 => {
                 let request = deployment(any(["yes", "yes", "no"]));
-                drop(ask!(world, deploy_function(request)));
+                drop(ask!(world, request));
             }
-            1 => drop(ask!(world, resume_function(ResumeFunctionRequest { name: group() }))),
+            1 => drop(ask!(world, ResumeFunctionRequest { name: group() })),
             2 => {
                 let filter = Some(DeadLetterFilter { key: Some(WORTHLESS.into()), ..Default::default() });
-                drop(ask!(
-                    world,
-                    discard_dead_letters(DiscardDeadLettersRequest {
-                        group: group(),
-                        filter,
-                        reason: "why not".to_owned()
-                    })
-                ));
+                drop(ask!(world, DiscardDeadLettersRequest { group: group(), filter, reason: "why not".to_owned() }));
             }
-            _ => drop(ask!(world, replay_dead_letters(ReplayDeadLettersRequest { group: group(), filter: None }))),
+            _ => drop(ask!(world, ReplayDeadLettersRequest { group: group(), filter: None })),
         }
     }
 }
 
 pub async fn catch_up(world: &World, name: &'static str) {
     loop {
-        match ask!(world, wait_for_group(WaitForGroupRequest { name: name.to_owned(), timeout_ms: 10_000 })) {
+        match ask!(world, WaitForGroupRequest { name: name.to_owned(), timeout_ms: 10_000 }) {
             Ok(_) => return,
             Err(error) if error.reason() == Reason::Paused => {
                 world.count("halts", 1);
-                drop(ask!(world, resume_function(ResumeFunctionRequest { name: name.to_owned() })));
+                drop(ask!(world, ResumeFunctionRequest { name: name.to_owned() }));
             }
             Err(error) => tracing::info!(%error, "waiting for {name}"),
         }
@@ -61,7 +54,7 @@ pub async fn list(world: &World, group: &str) -> Vec<DeadLetter> {
     let (mut letters, mut request) =
         (Vec::new(), ListDeadLettersRequest { group: group.to_owned(), ..Default::default() });
     loop {
-        let page = ask!(world, insist list_dead_letters(request.clone()));
+        let page = ask!(world, insist request.clone());
         letters.extend(page.dead_letters);
         request.page_token = page.next_page_token;
         if request.page_token.is_empty() {
@@ -75,7 +68,7 @@ pub async fn list(world: &World, group: &str) -> Vec<DeadLetter> {
 pub async fn check(client: &Client, group: &str, topic: &'static str, payments: &[Log]) -> BTreeSet<(u32, u64)> {
     let (letters, (copies, _)) = (list(&client.world, group).await, client.read_all((topic, 0)).await);
     client.history.lock().check_whole((topic, 0), &copies);
-    let described = ask!(client.world, insist describe_group(DescribeGroupRequest { name: group.to_owned() }));
+    let described = ask!(client.world, insist DescribeGroupRequest { name: group.to_owned() });
     let resolved = described.dead_letters_replayed + described.dead_letters_discarded;
     assert_eq!(
         (letters.len() as u64, copies.len() as u64),
@@ -113,10 +106,10 @@ pub async fn check_and_replay(
     };
     assert!(missed.iter().all(is_worthless), "some of {missed:?} were lost");
 
-    ask!(world, insist deploy_function(deployment("no")));
-    ask!(world, insist replay_dead_letters(ReplayDeadLettersRequest { group: group.clone(), filter: None }));
+    ask!(world, insist deployment("no"));
+    ask!(world, insist ReplayDeadLettersRequest { group: group.clone(), filter: None });
     catch_up(world, PAYMENTS).await;
-    let described = ask!(world, insist describe_group(DescribeGroupRequest { name: group }));
+    let described = ask!(world, insist DescribeGroupRequest { name: group });
     assert_eq!((described.dead_letters, described.dead_letters_discarded), (0, missed.len() as u64));
     world.count("replays", described.dead_letters_replayed);
     world.count("discards", described.dead_letters_discarded);

@@ -156,6 +156,7 @@ impl Machine {
             disk: Arc::new(self.disk.clone()),
             clock: self.clone(),
             network: port.clone(),
+            keyring: Arc::default(),
             compiler: Arc::new(Counter::default()),
             open_engine: Box::new(move |dir| Ok(Box::new(SimEngine::open(disk.clone(), dir)?))),
             tuning: world.tuning,

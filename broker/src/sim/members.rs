@@ -47,7 +47,7 @@ struct Facts {
 impl Members {
     pub async fn start(client: &Client) -> Self {
         let request = CreateGroupRequest { name: GROUP.to_owned(), topic: PAYMENTS.to_owned(), ..Default::default() };
-        ask!(client.world, insist create_group(request));
+        ask!(client.world, insist request);
         let member = Member { client: client.clone(), facts: Arc::default() };
         Self { _running: (0..fastrand::u32(1..4)).map(|number| member.clone().live(number)).collect(), member }
     }
@@ -64,7 +64,7 @@ impl Members {
             .map(|(partition, offset, _)| (partition, offset));
         assert_eq!(letters, rejected.collect(), "the group's dead letters are not the records that it rejected");
 
-        ask!(world, insist replay_dead_letters(ReplayDeadLettersRequest { group: GROUP.to_owned(), filter: None }));
+        ask!(world, insist ReplayDeadLettersRequest { group: GROUP.to_owned(), filter: None });
         letters::catch_up(world, GROUP).await;
         assert_eq!(letters::list(world, GROUP).await, []);
         let facts = self.member.facts.lock();
@@ -90,7 +90,7 @@ impl Member {
                 session_ms: Some(2000),
                 from: 0,
             };
-            let session = ask!(self.client.world, insist join_group(request)).session;
+            let session = ask!(self.client.world, insist request).session;
             let mut released = Vec::new();
             while self.client.stop.is_cancelled() || !one_in(20) {
                 match self.beat(session, &mut released).await {
@@ -101,7 +101,7 @@ impl Member {
                 pause(100..500).await;
             }
             if one_in(2) {
-                drop(ask!(self.client.world, leave_group(LeaveGroupRequest { session })));
+                drop(ask!(self.client.world, LeaveGroupRequest { session }));
             }
         }
     }
@@ -109,7 +109,7 @@ impl Member {
     async fn beat(&self, session: Option<Session>, released: &mut Vec<u64>) -> Result<()> {
         let (before, request) =
             (self.facts.lock().clone(), HeartbeatRequest { session, released: released.clone(), wants_replays: true });
-        let HeartbeatResponse { grants, replays, .. } = ask!(self.client.world, heartbeat(request))?;
+        let HeartbeatResponse { grants, replays, .. } = ask!(self.client.world, request)?;
         for &Grant { partition, epoch, offset, .. } in &grants {
             let (known, mut facts) = (before.get(&partition).cloned().unwrap_or_default(), self.facts.lock());
             let facts = facts.entry(partition).or_default();
@@ -154,14 +154,13 @@ impl Member {
             facts.epoch > epoch
         });
         match rejected {
-            Some(offset) => drop(ask!(
-                world,
-                reject_record(RejectRecordRequest { session, partition, epoch, offset, ..Default::default() })
-            )?),
+            Some(offset) => {
+                drop(ask!(world, RejectRecordRequest { session, partition, epoch, offset, ..Default::default() })?)
+            }
             None if next == offset && replayed.is_empty() => return Ok(()),
             None => {
                 let commits = vec![Commit { partition, epoch, offset: next, expired_unread: 0, replayed }];
-                ask!(world, commit_offsets(CommitOffsetsRequest { session, commits }))?;
+                ask!(world, CommitOffsetsRequest { session, commits })?;
             }
         }
         assert!(!was_fenced, "a fenced member has committed in partition {partition}");

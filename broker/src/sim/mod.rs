@@ -5,11 +5,11 @@
 
 /// Makes one of the broker's operations through [`World::call`], or until it succeeds through [`World::insist`].
 macro_rules! ask {
-    ($world:expr, $operation:ident($($argument:expr),+)) => {
-        $world.call(move |broker| async move { broker.$operation($($argument),+).await }).await
+    ($world:expr, insist $request:expr) => {
+        $world.insist($request, super::world::perform).await
     };
-    ($world:expr, insist $operation:ident($request:expr)) => {
-        $world.insist($request, |broker, request| async move { broker.$operation(request).await }).await
+    ($world:expr, $request:expr) => {
+        $world.call(move |broker| super::world::perform(broker, $request)).await
     };
 }
 

@@ -8,7 +8,7 @@ use tokio::task::JoinSet;
 
 use super::{
     any,
-    clients::{Client, NAME, PAYMENTS, retries},
+    clients::{Client, PAYMENTS, retries},
     guest::ATTEMPTS_MAX,
     history::Log,
     letters, one_in, pause,
@@ -42,7 +42,7 @@ struct Facts {
 impl Workers {
     pub async fn start(client: &Client) -> Self {
         let (name, topic, kind) = (GROUP.to_owned(), PAYMENTS.to_owned(), GroupKind::Queue.into());
-        ask!(client.world, insist create_group(CreateGroupRequest { name, topic, kind, from: 0, retries: Some(retries()) }));
+        ask!(client.world, insist CreateGroupRequest { name, topic, kind, from: 0, retries: Some(retries()) });
         let worker = Worker { client: client.clone(), facts: Arc::default() };
         Self { _running: (0..fastrand::u32(1..4)).map(|_| worker.clone().live()).collect(), worker }
     }
@@ -65,7 +65,7 @@ impl Workers {
             if letters.is_empty() {
                 return;
             }
-            ask!(world, insist replay_dead_letters(ReplayDeadLettersRequest { group: GROUP.to_owned(), filter: None }));
+            ask!(world, insist ReplayDeadLettersRequest { group: GROUP.to_owned(), filter: None });
         }
     }
 }
@@ -84,7 +84,7 @@ impl Worker {
         let (world, acknowledged) = (&self.client.world, self.facts.lock().acknowledged.clone());
         let (group, topic, records_max) = (GROUP.to_owned(), PAYMENTS.to_owned(), Some(any([1, 10, 100, 100])));
         let request = ReceiveRequest { group, topic, records_max, lease_ms: Some(1500), wait_ms: Some(2000), from: 0 };
-        let ReceiveResponse { records, group_id } = ask!(world, receive(NAME, request))?;
+        let ReceiveResponse { records, group_id } = ask!(world, request)?;
         for LeasedRecord { lease, record, attempt, replayed } in &records {
             let (origin, record) = (origin_of(&lease.unwrap()), record.as_ref().unwrap());
             self.client.history.lock().note((PAYMENTS, origin.0), origin.1, record);
@@ -115,7 +115,7 @@ impl Worker {
             error: String::new(),
             delay_ms: Some(500).filter(|_| outcome == Outcome::Extend),
         };
-        let lost = ask!(world, settle(request))?.lost;
+        let lost = ask!(world, request)?.lost;
         world.count("lost leases", lost.len() as u64);
         lost.iter().for_each(|lease| _ = done.remove(&origin_of(lease)));
         assert!(

@@ -11,7 +11,8 @@ use std::{
 
 use cauce_proto::{
     Result,
-    internal::{BrokerRecord, response},
+    internal::{Actor, BrokerRecord, TokenRecord, UserRecord, actor::Credential, response},
+    v1::{Permission, Token},
 };
 use cauce_replication::BrokerId;
 use parking_lot::Mutex;
@@ -30,9 +31,13 @@ use crate::{
     bootstrap::{self, Addresses},
     broker::Broker,
     budget::Budget,
+    catalog,
     platform::Tuning,
+    security::Operation,
+    store::Changes,
 };
 
+const TOKEN: &str = "hash";
 const FAULTS_TIME: Duration = Duration::from_secs(20);
 /// How long a healed cluster gets to finish all its work.
 const PROGRESS_TIME_MAX: Duration = Duration::from_secs(150);
@@ -104,9 +109,13 @@ impl World {
         let replicas = if brokers > 3 { any([3, 3, 5]) } else { 3 };
         tracing::info!(brokers, replicas, "starting");
         let cluster = bootstrap::first_record(self.cluster_id.clone(), &Vec::from_iter((1..=brokers).map(addresses)));
+        let token = Some(Token { scope: Permission::all(), expires_at: i64::MAX, ..Token::default() });
+        let admin =
+            UserRecord { tokens: vec![TokenRecord { token, sha256: TOKEN.into() }], ..bootstrap::administrator() };
         for broker in &cluster.brokers {
+            let first = Changes::from([catalog::put_user(&admin)]);
             let disk = Arc::new(self.add_machine(broker.id, cluster.brokers.clone()).disk.clone());
-            bootstrap::found_folder(disk, DATA_DIR.as_ref(), &cluster, broker, self.tuning.journal_bytes, EPOCH)
+            bootstrap::found_folder(disk, DATA_DIR.as_ref(), &cluster, broker, first, self.tuning.journal_bytes, EPOCH)
                 .unwrap();
         }
 
@@ -197,8 +206,20 @@ impl World {
 
 /// Nothing listens on them.
 pub fn addresses(id: BrokerId) -> Addresses {
-    let [grpc, peer] = [0, 1].map(|listener| SocketAddr::from(([127, 0, 0, 1], 2 * id as u16 + listener)));
-    Addresses { grpc, peer }
+    Addresses::following(SocketAddr::from(([127, 0, (id >> 8) as u8, id as u8], 1)).into()).unwrap()
+}
+
+/// Who all clients are.
+pub fn actor() -> Actor {
+    Actor {
+        user: bootstrap::ADMINISTRATOR.to_owned(),
+        credential: Some(Credential::Token(TOKEN.into())),
+        ..Actor::default()
+    }
+}
+
+pub async fn perform<O: Operation>(broker: Arc<Broker>, operation: O) -> Result<O::Answer> {
+    broker.perform(&actor(), "", operation).await
 }
 
 struct SimTime(Instant);

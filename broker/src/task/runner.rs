@@ -224,7 +224,7 @@ impl Runner {
 }
 
 async fn halt(broker: Arc<Broker>, halt: Halt) {
-    while broker.command(Kind::Halt(halt.clone())).await.is_err() {
+    while broker.routine(Kind::Halt(halt.clone())).await.is_err() {
         sleep(HALT_RETRY_DELAY).await;
     }
 }

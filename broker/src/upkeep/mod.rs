@@ -26,7 +26,7 @@ use crate::{
     broker::Broker,
     coordinator, ids,
     node::{Progress, Published},
-    task,
+    security, task,
 };
 
 /// Runs tasks, coordinators and all upkeep for as long as it is polled. It returns only when the broker must stop, and says why.
@@ -43,6 +43,7 @@ pub async fn run(broker: Arc<Broker>) -> anyhow::Error {
     jobs.spawn(scrubber::patrol(broker.clone()));
     jobs.spawn(scrubber::investigate(broker.clone()));
     jobs.spawn(steward::settle_moves(broker.clone()));
+    jobs.spawn(security::record_refusals(broker.clone()));
     warden::watch(&broker).await
 }
 

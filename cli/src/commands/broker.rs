@@ -7,16 +7,19 @@ use std::{
     time::{Duration, Instant},
 };
 
-use anyhow::{Context, Result, ensure};
-use cauce_broker::bootstrap::{Addresses, Layout, Outfitter};
+use anyhow::{Context, Result, bail, ensure};
+use cauce_broker::{
+    Address, Application,
+    bootstrap::{Addresses, Layout, Outfitter},
+};
 use cauce_client::{
     Client,
-    v1::{Broker, BrokerStatus, ClusterStatus},
+    v1::{AddBrokerRequest, Broker, BrokerStatus, ClusterStatus, ReplaceBrokerRequest},
 };
 use serde_json::json;
 use tokio::time::sleep;
 
-use super::serve;
+use super::{found, serve};
 use crate::{
     contexts::Target,
     dev::free_addresses,
@@ -67,13 +70,18 @@ enum Command {
 
 #[derive(clap::Args)]
 struct Site {
-    /// Where it is to listen for clients [default: as before, or a free port in a cluster on this machine]
-    #[arg(long, value_name = "IP:PORT", requires = "peer_address")]
-    address: Option<SocketAddr>,
-    /// Where it is to listen for the other brokers
-    #[arg(long, value_name = "IP:PORT", requires = "address")]
-    peer_address: Option<SocketAddr>,
-    /// The folder that holds the cluster's `ca` folder, and gets the broker's [default: found from the context]
+    /// Where clients reach it [default: as before, or a free port in a cluster on this machine]
+    #[arg(long, value_name = "HOST[:PORT]", value_parser = found::address)]
+    address: Option<Address>,
+    /// Where the other brokers reach it [default: the next port]
+    #[arg(long, value_name = "HOST:PORT", requires = "address")]
+    peer_address: Option<Address>,
+    /// Where its management API is reached [default: the port after that]
+    #[arg(long, value_name = "HOST:PORT", requires = "address")]
+    http_address: Option<Address>,
+    #[command(flatten)]
+    exposure: found::Listening,
+    /// The folder that gets the broker's [default: the one in which the context's cluster was created, or else this one]
     #[arg(long, value_name = "DIR")]
     cluster_dir: Option<PathBuf>,
 }
@@ -125,42 +133,66 @@ pub async fn run(args: Args, target: &Target, out: Output) -> Result<()> {
 
 /// Registers a new broker, or the successor of `replaced`, and writes its folder.
 async fn outfit(replaced: Option<u32>, site: Site, client: &Client, target: &Target, out: Output) -> Result<()> {
-    let (cluster, layout) =
-        (client.describe_cluster().await?, site.cluster_dir.map_or_else(|| layout_of(target), |dir| Ok(Layout(dir)))?);
-    // First, so that nothing is registered unless it can be given a certificate.
-    let outfitter = Outfitter::open(&layout, &cluster.id)
-        .context("name the folder in which the cluster was created with --cluster-dir")?;
-    let registered = match (replaced, site.address.zip(site.peer_address)) {
-        (Some(id), _) => client.replace_broker(id, site.address, site.peer_address).await?,
-        (None, Some((address, peer))) => client.add_broker(address, peer).await?,
-        (None, None) => {
-            let is_local = |broker: &Broker| broker.address.parse().is_ok_and(|at: SocketAddr| at.ip().is_loopback());
-            ensure!(
-                cluster.brokers.iter().all(is_local),
-                "say where it is to listen with --address and --peer-address"
-            );
-            let Addresses { grpc, peer } = free_addresses(1, &layout.0)?[0];
-            client.add_broker(grpc, peer).await?
+    let cluster = client.describe_cluster().await?;
+    let layout = site.cluster_dir.map_or_else(|| layout_of(target), |dir| Ok(Layout(dir)))?;
+    ensure!(layout.0.is_dir(), "{} is no folder: correct --cluster-dir", layout.0.display());
+    let is_local = |broker: &Broker| broker.address.parse().is_ok_and(|at: SocketAddr| at.ip().is_loopback());
+    let addresses = match (site.address, replaced) {
+        (Some(address), _) => {
+            let Addresses { grpc, peer, http } = Addresses::following(address)?;
+            Addresses { grpc, peer: site.peer_address.unwrap_or(peer), http: site.http_address.unwrap_or(http) }
+        }
+        (None, Some(id)) => {
+            let old = cluster.brokers.iter().find(|broker| broker.id == id);
+            let old = old.with_context(|| format!("the cluster has no broker {id}: see `cauce cluster status`"))?;
+            Addresses { grpc: old.address.parse()?, peer: old.peer_address.parse()?, http: old.http_address.parse()? }
+        }
+        (None, None) if cluster.brokers.iter().all(is_local) => free_addresses(1, &layout.0)?.remove(0),
+        (None, None) => bail!("say where it is to be reached with --address"),
+    };
+    addresses.check(None, site.exposure.into())?;
+
+    let Application { key, request: signing_request } = Application::generate()?;
+    let [address, peer_address, http_address] =
+        [&addresses.grpc, &addresses.peer, &addresses.http].map(Address::to_string);
+    let (registered, access) = match replaced {
+        Some(id) => {
+            let [address, peer_address, http_address] = [address, peer_address, http_address].map(Some);
+            let done = client
+                .replace_broker(ReplaceBrokerRequest { id, address, peer_address, http_address, signing_request })
+                .await?;
+            (done.broker, done.access)
+        }
+        None => {
+            let done =
+                client.add_broker(AddBrokerRequest { address, peer_address, http_address, signing_request }).await?;
+            (done.broker, done.access)
         }
     };
-    let Broker { id, address, peer_address, .. } = registered;
-    let members: Vec<_> = cluster.brokers.into_iter().map(|broker| (broker.id, broker.peer_address)).collect();
-    outfitter.outfit(id, Addresses { grpc: address.parse()?, peer: peer_address.parse()? }, &members)?;
+    let Broker { id, address, peer_address, http_address, .. } = registered.unwrap_or_default();
+    let members = cluster.brokers.into_iter().map(|broker| (broker.id, broker.peer_address)).collect();
+    let outfitter = Outfitter { layout: &layout, cluster_id: &cluster.id, members, exposure: site.exposure.into() };
+    outfitter.outfit(id, &addresses, &key, access.unwrap_or_default())?;
     let (dir, config) = (layout.broker_dir(id), layout.config(id));
     out.show(
-        &json!({"id": id, "address": address, "peer_address": peer_address, "dir": dir, "config": config}),
+        &json!({"id": id, "address": address, "peer_address": peer_address, "http_address": http_address, "dir": dir, "config": config}),
         format_args!(
-            "Broker {id} is to listen on {address} and {peer_address}. Move {} to its machine and run `cauce broker --config` \
+            "Broker {id} is to be reached at {address}, {peer_address} and {http_address}. Move {} to its machine and run `cauce broker --config` \
              on its broker.toml, or in a development cluster run `cauce dev up`.",
             dir.display()
         ),
     )
 }
 
-/// The folder in which the cluster was created, if the context uses its certificate in place.
+/// The folder in which the cluster was created, if the context uses its administrator's files in place. Else this one.
 fn layout_of(target: &Target) -> Result<Layout> {
     let ca = target.load()?.ca;
-    Ok(Layout(ca.with_file_name("").with_file_name("")))
+    let created_in = Layout(std::path::absolute(&ca)?.with_file_name("").with_file_name(""));
+    Ok(if ca.parent().and_then(|dir| dir.file_name()) == created_in.admin_dir().file_name() {
+        created_in
+    } else {
+        Layout(".".into())
+    })
 }
 
 fn find(status: &ClusterStatus, id: u32) -> Option<&BrokerStatus> {

@@ -4,16 +4,21 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use bytesize::ByteSize;
-use cauce_client::{
-    Client,
-    v1::{BrokerStatus, ClusterStatus},
-};
+use cauce_client::v1::{BrokerStatus, ClusterStatus};
 use serde_json::{Value, json};
 
-use crate::output::{Output, table};
+use super::found;
+use crate::{
+    contexts::Target,
+    output::{Output, table},
+};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
+    /// Write the configs and keys of a new cluster's brokers, and its first administrator's context
+    Init(found::Init),
+    /// Get an administrator's certificate with a broker's keys, when no other way in is left
+    Recover(found::Recover),
     /// Show how the brokers are, what is wrong, and what one more failure would cost
     Status,
     /// Read every replica, and fail unless all are there, caught up, voting and in agreement
@@ -24,14 +29,16 @@ pub enum Command {
     },
 }
 
-pub async fn run(command: Command, client: &Client, out: Output) -> Result<()> {
+pub async fn run(command: Command, target: &Target, out: Output) -> Result<()> {
     match command {
+        Command::Init(args) => found::init(args, out),
+        Command::Recover(args) => found::recover(args, &target.reason, out).await,
         Command::Status => {
-            let status = client.cluster_status().await?;
+            let status = target.connect().await?.cluster_status().await?;
             out.show(&to_json(&status), to_text(&status))
         }
         Command::Verify { wait } => {
-            let verified = client.verify_cluster(wait).await?;
+            let verified = target.connect().await?.verify_cluster(wait).await?;
             let (groups, records, problems) = (verified.groups, verified.records, verified.problems);
             out.show(
                 &json!({"groups": groups, "records": records, "problems": problems}),
@@ -47,7 +54,7 @@ pub async fn run(command: Command, client: &Client, out: Output) -> Result<()> {
 }
 
 /// `BROKER_STATE_ACTIVE` as `active`.
-fn word(name: &str) -> String {
+pub fn word(name: &str) -> String {
     name.rsplit('_').next().unwrap_or(name).replace("UNSPECIFIED", "unknown").to_lowercase()
 }
 
@@ -58,6 +65,7 @@ fn to_json(status: &ClusterStatus) -> Value {
             "id": broker.id,
             "address": broker.address,
             "peer_address": broker.peer_address,
+            "http_address": broker.http_address,
             "state": word(broker.state().as_str_name()),
             "reachable": broker.reachable,
             "disk": word(status.disk().as_str_name()),
@@ -68,6 +76,7 @@ fn to_json(status: &ClusterStatus) -> Value {
             "last_copies": status.last_copies,
             "repairs": status.repairs,
             "elections": status.elections,
+            "anonymous_refusals": status.anonymous_refusals,
         })
     };
     json!({

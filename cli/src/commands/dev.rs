@@ -36,7 +36,8 @@ pub struct Place {
 pub async fn run(command: Command, target: &Target, out: Output) -> Result<()> {
     match command {
         Command::Up { place, brokers } => {
-            let found_by_default = place.dir.is_none() && target.0.is_none() && Shelf::open()?.current()?.is_none();
+            let found_by_default =
+                place.dir.is_none() && target.context.is_none() && Shelf::open()?.current()?.is_none();
             let status = DevCluster::at(place.dir)?.up(brokers).await?;
             show(&status, out)?;
             if !found_by_default && !out.json {
@@ -53,7 +54,7 @@ pub async fn run(command: Command, target: &Target, out: Output) -> Result<()> {
 fn show(status: &Status, out: Output) -> Result<()> {
     let rows = status.brokers.iter().map(|broker| {
         let pid = broker.pid.map_or("stopped".to_owned(), |pid| pid.to_string());
-        [broker.id.to_string(), pid, broker.grpc.clone(), broker.log.display().to_string()]
+        [broker.id.to_string(), pid, broker.grpc.clone(), broker.http.clone(), broker.log.display().to_string()]
     });
-    out.show(status, table(["BROKER", "PID", "GRPC", "LOG"], rows))
+    out.show(status, table(["BROKER", "PID", "GRPC", "HTTPS", "LOG"], rows))
 }

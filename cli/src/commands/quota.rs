@@ -15,7 +15,7 @@ pub enum Command {
     /// Limit a client's rates on each broker. A rate that is not given stays as it is
     #[command(group = clap::ArgGroup::new("rates").required(true).multiple(true))]
     Set {
-        /// The common name in the client's certificate, or * for each that has no quota of its own
+        /// A user's name, or * for each that has no quota of its own
         name: String,
         /// Such as 10MiB/s, or "unlimited"
         #[arg(long, value_name = "RATE", value_parser = rate, group = "rates")]

@@ -5,27 +5,30 @@ mod process;
 
 use std::{
     fs::{self, File},
-    path::{self, PathBuf},
+    path::{self, Path, PathBuf},
     time::Duration,
 };
 
 use anyhow::{Context as _, Result, bail, ensure};
 use cauce_broker::{
     Config,
-    bootstrap::{self, Layout},
+    bootstrap::{self, Exposure, Layout, Plan},
+    write_private,
 };
-use cauce_client::{Client, Context};
+use cauce_client::{Client, Context, v1::Permission};
+use futures_util::TryFutureExt;
 pub use ports::free_addresses;
 use process::Process;
 use rustix::process::Signal;
 use serde::Serialize;
 use tokio::time::{Instant, sleep};
 
-use crate::contexts::user_dir;
+use crate::{contexts::user_dir, credentials};
 
 const BROKERS_DEFAULT: u32 = 3;
 const START_TIME_MAX: Duration = Duration::from_secs(120);
 const STOP_TIME_MAX: Duration = Duration::from_secs(30);
+const TOKEN_LIFETIME: Duration = Duration::from_secs(365 * 24 * 60 * 60);
 const POLL_INTERVAL: Duration = Duration::from_millis(25);
 
 pub struct DevCluster {
@@ -39,6 +42,8 @@ pub struct Status {
     pub ca: PathBuf,
     pub cert: PathBuf,
     pub key: PathBuf,
+    /// The administrator's Bearer token. Absent until the cluster has first been up.
+    pub token: Option<String>,
     pub brokers: Vec<BrokerStatus>,
 }
 
@@ -49,6 +54,7 @@ pub struct BrokerStatus {
     pub pid: Option<i32>,
     pub data_dir: PathBuf,
     pub grpc: String,
+    pub http: String,
     pub config: PathBuf,
     pub log: PathBuf,
 }
@@ -71,7 +77,11 @@ impl DevCluster {
         let _turn = self.lock()?;
         let is_new = !self.layout.0.exists();
         if is_new {
-            bootstrap::create_cluster(&self.layout, &free_addresses(brokers.unwrap_or(BROKERS_DEFAULT), &self.dir)?)?;
+            let brokers = free_addresses(brokers.unwrap_or(BROKERS_DEFAULT), &self.dir)?;
+            let plan = Plan { name: "dev".to_owned(), brokers, subnet: None, exposure: Exposure::default() };
+            let keep =
+                |dir: &Path, access| credentials::update(&credentials::context_in(dir, Vec::new()), &access).map(drop);
+            bootstrap::create_cluster(&self.layout, &plan, keep)?;
         }
         let status = self.status()?;
         let count = status.brokers.len();
@@ -96,8 +106,11 @@ impl DevCluster {
             if let Some(failure) = failures.into_iter().next() {
                 return Err(failure.context("not every broker is running; `cauce dev status` shows which are"));
             }
-            match readiness(&status).await {
+            match readiness(&status).and_then(|()| self.provide_token()).await {
                 Ok(()) => return self.status(),
+                Err(error) if error.downcast_ref().is_some_and(|error: &cauce_client::Error| error.is_refusal()) => {
+                    bail!("{error}, with `cauce cluster recover --out {}`", self.layout.admin_dir().display())
+                }
                 Err(error) if began.elapsed() > START_TIME_MAX => {
                     bail!("the cluster is not ready: {error}. See the brokers' logs in {}", self.layout.0.display())
                 }
@@ -135,17 +148,36 @@ impl DevCluster {
                 pid,
                 data_dir: config.data_dir,
                 grpc,
+                http: config.listen.http.to_string(),
                 log: process.log(),
                 config: process.config,
             })
         };
+        let Context { ca, cert, key, .. } = credentials::context_in(&self.layout.admin_dir(), Vec::new());
         Ok(Status {
             context: self.context(),
-            ca: self.layout.ca(),
-            cert: self.layout.admin_cert(),
-            key: self.layout.admin_key(),
+            ca,
+            cert,
+            key,
+            token: fs::read_to_string(self.token_file()).ok(),
             brokers: self.processes()?.into_iter().map(broker).collect::<Result<_>>()?,
         })
+    }
+
+    fn token_file(&self) -> PathBuf {
+        self.layout.admin_dir().join("token")
+    }
+
+    /// The cluster keeps only a token's hash, so the token is kept here.
+    async fn provide_token(&self) -> Result<()> {
+        if self.token_file().exists() {
+            return Ok(());
+        }
+        let client = Client::connect(&Context::load(self.context())?).await?;
+        write_private(
+            &self.token_file(),
+            &client.create_token("", "dev", Permission::all(), Some(TOKEN_LIFETIME)).await?.secret,
+        )
     }
 
     fn processes(&self) -> Result<Vec<Process>> {

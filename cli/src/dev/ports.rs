@@ -14,13 +14,14 @@ use cauce_broker::bootstrap::Addresses;
 /// Below those that the kernel gives to outgoing connections, one of which could take a dead broker's port.
 const PORTS: Range<u16> = 10_000..32_000;
 /// Each broker gets a run of this many, which leaves room for more listeners.
-const PORTS_PER_BROKER: u16 = 4;
+const PORTS_PER_BROKER: u16 = 5;
 
 /// The ports stay taken for as long as the folder `owner` exists, so that another cluster cannot have them while this one's
 /// brokers are down or have yet to start.
 pub fn free_addresses(brokers: u32, owner: &Path) -> Result<Vec<Addresses>> {
     let claims = env::temp_dir().join(format!("cauce-ports-{}", rustix::process::getuid().as_raw()));
-    Ok(claim(brokers as usize, &path::absolute(owner)?, &claims, PORTS)?.into_iter().map(addresses).collect())
+    let firsts = claim(brokers as usize, &path::absolute(owner)?, &claims, PORTS)?;
+    firsts.into_iter().map(|first| Addresses::following(address(first).into())).collect()
 }
 
 /// Returns the first port of each run. A claim is a link to its owner.
@@ -43,10 +44,6 @@ fn claim(runs: usize, owner: &Path, claims: &Path, ports: Range<u16>) -> Result<
     Ok(taken)
 }
 
-fn addresses(first: u16) -> Addresses {
-    Addresses { grpc: address(first), peer: address(first + 1) }
-}
-
 fn address(port: u16) -> SocketAddr {
     (Ipv4Addr::LOCALHOST, port).into()
 }
@@ -58,7 +55,7 @@ mod tests {
     #[test]
     fn ports_that_nothing_listens_on_are_taken_until_their_cluster_is_deleted() {
         let [first, second, claims] = [(); 3].map(|()| tempfile::tempdir().unwrap());
-        let take = |owner: &Path| claim(2, owner, claims.path(), 32_000..32_008);
+        let take = |owner: &Path| claim(2, owner, claims.path(), 32_000..32_010);
         take(first.path()).unwrap();
         assert!(take(second.path()).is_err());
         drop(first);

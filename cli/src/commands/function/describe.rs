@@ -41,6 +41,7 @@ pub fn to_json(function: &Function) -> Value {
         "log_bytes_max": function.log_bytes_max,
         "state_version": function.state_version,
         "deployed_at": function.deployed_at,
+        "owner": function.owner,
         "restores": function.restores,
         "tasks": function.tasks,
         "paused": function.paused,

@@ -1,0 +1,102 @@
+//! What every request passes before its handler: the token, and the limits on rates.
+
+use std::{
+    net::{IpAddr, SocketAddr},
+    sync::Arc,
+    time::Duration,
+};
+
+use axum::{
+    Extension,
+    extract::{Request, State},
+    http::{HeaderValue, StatusCode, header},
+    middleware::Next,
+    response::{IntoResponse, Response},
+};
+use cauce_proto::{Error, Reason, internal::Actor};
+use tokio::sync::Semaphore;
+
+use super::problem::Problem;
+use crate::{
+    broker::Broker,
+    security::{limits::Limiter, tokens},
+};
+
+pub const HEALTH: &str = "/health";
+const REQUEST_INTERVAL: Duration = Duration::from_millis(10);
+const REQUESTS_BURST: u32 = 500;
+const FAILURE_INTERVAL: Duration = Duration::from_secs(1);
+const FAILURES_BURST: u32 = 20;
+
+pub struct Gate {
+    pub broker: Arc<Broker>,
+    /// Modules arrive one at a time, since each may be large.
+    pub uploading: Semaphore,
+    /// By user.
+    requests: Limiter<String>,
+    /// Tokens that the cluster has never had. One that has expired or been revoked is no guess.
+    failures: Limiter<IpAddr>,
+}
+
+impl Gate {
+    pub fn new(broker: Arc<Broker>) -> Self {
+        let (requests, failures) =
+            (Limiter::new(REQUEST_INTERVAL, REQUESTS_BURST), Limiter::new(FAILURE_INTERVAL, FAILURES_BURST));
+        Self { broker, uploading: Semaphore::new(1), requests, failures }
+    }
+
+    async fn admit(&self, address: SocketAddr, token: Option<&str>, action: String) -> Result<Actor, Problem> {
+        let (broker, slow_down) = (&self.broker, |what| move |wait| Problem::too_many(what, wait));
+        let Some(token) = token else {
+            broker.refusals.count_anonymous();
+            let remedy = "send `Authorization: Bearer TOKEN`, with one from `cauce token create`";
+            return Err(Error::new(Reason::Unauthenticated, format_args!("the request has no token: {remedy}")).into());
+        };
+        // Before the token is looked at, or the answer would still tell a right guess from a wrong one.
+        self.failures
+            .peek(&address.ip())
+            .inspect_err(|_| broker.refusals.count_anonymous())
+            .map_err(slow_down("wrong tokens from this address"))?;
+        let actor = tokens::actor(token, address.to_string());
+        let checked = broker.authenticate(&actor, || action).await;
+        if broker.knows(&actor) {
+            self.requests.admit(&actor.user).map_err(slow_down("requests from this user"))?;
+        } else {
+            let _refused_next_time = self.failures.admit(&address.ip());
+        }
+        Ok(checked.map(|()| actor)?)
+    }
+}
+
+pub async fn guard(
+    State(gate): State<Arc<Gate>>,
+    Extension(address): Extension<SocketAddr>,
+    mut request: Request,
+    next: Next,
+) -> Response {
+    if request.uri().path() != HEALTH {
+        let given = request.headers().get(header::AUTHORIZATION).and_then(|value| value.to_str().ok()?.split_once(' '));
+        let token = given.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")).map(|(_, token)| token.trim());
+        match gate
+            .admit(address, token, format!("{:.16} {:.300}", request.method().as_str(), request.uri().path()))
+            .await
+        {
+            Ok(actor) => request.extensions_mut().insert(actor),
+            Err(problem) => return with_precautions(problem.into_response()),
+        };
+    }
+    with_precautions(next.run(request).await)
+}
+
+fn with_precautions(mut response: Response) -> Response {
+    for (name, value) in [(header::CACHE_CONTROL, "no-store"), (header::X_CONTENT_TYPE_OPTIONS, "nosniff")] {
+        response.headers_mut().insert(name, HeaderValue::from_static(value));
+    }
+    response
+}
+
+/// Says that the broker serves. It needs no token.
+#[utoipa::path(get, path = HEALTH, tag = "Cluster", security(()), responses((status = 204, description = "It does")))]
+pub async fn health() -> StatusCode {
+    StatusCode::NO_CONTENT
+}
