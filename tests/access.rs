@@ -17,6 +17,7 @@ use tonic::{
 };
 
 use crate::{
+    certificates::has_expired,
     cluster::{Cluster, channel, eventually},
     https::send,
 };
@@ -237,7 +238,7 @@ async fn every_grpc_method_takes_a_good_certificate_and_its_rights() {
         }
     }
 
-    eventually("it expires", || cluster.json("user describe expired")["certificates"][0]["state"] == "expired");
+    eventually("it expires", || has_expired(&cluster.json("user describe expired")["certificates"][0]));
     let (public, refused_before) = (
         table.iter().map(|(method, request, _)| (format!("/cauce.v1.{method}"), &request[..])),
         anonymous_refusals(&cluster),

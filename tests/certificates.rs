@@ -11,8 +11,10 @@ use std::{
 };
 
 use cauce_client::{Client, Context, ProducerOptions, Reason, Record, Start};
-use cauce_proto::v1::{Edge, FetchRequest, ProduceRequest, fetch_request::From, log_client::LogClient};
-use futures_util::stream;
+use cauce_proto::v1::{
+    Edge, FetchRequest, ProduceRequest, fetch_request::From, log_client::LogClient, revoke_credentials_request::Which,
+};
+use futures_util::{future::join_all, stream};
 use serde_json::{Value, json};
 use tokio::{
     task::block_in_place,
@@ -30,7 +32,8 @@ fn serial(written: &Value) -> String {
     written["certificate"]["serial"].as_str().unwrap().to_owned()
 }
 
-fn has_expired(certificate: &Value) -> bool {
+/// For TLS too, which takes it throughout its last second.
+pub fn has_expired(certificate: &Value) -> bool {
     certificate["expires_at"].as_i64().unwrap() + 1000 < jiff::Timestamp::now().as_millisecond()
 }
 
@@ -206,6 +209,8 @@ fn a_renewal_is_ready_before_expiry_and_a_signed_key_never_leaves_its_owner() {
         cluster.run("user access ann --csr own.csr --out own");
         assert_eq!(cluster.json("user describe --context own/context.toml")["name"], "ann");
     }
+    cluster.fails("cert renew --context second/context.toml", &["for another key", "nothing was changed"]);
+    cluster.run("user describe --context second/context.toml");
     cluster.run("cert rotate client");
     let renewed = cluster.json("cert renew --context own/context.toml");
     assert_eq!(renewed["changed"], true);
@@ -262,4 +267,24 @@ async fn revocation_and_expiry_end_open_streams_and_a_withdrawn_right_ends_a_wai
     for mut stream in open {
         timeout(Duration::from_secs(120), stream.message()).await.unwrap().unwrap_err();
     }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_credential_that_is_being_revoked_cannot_get_another_meanwhile() {
+    let cluster = Cluster::with_brokers(1);
+    cluster.run("user create thief");
+    cluster.run("user access thief --out thief");
+    let (admin, context) =
+        (cluster.client().await, Context::load(cluster.dir.path().join("thief/context.toml")).unwrap());
+    let thief = Client::connect(&context).await.unwrap();
+    let grab = |_| {
+        let thief = thief.clone();
+        tokio::spawn(async move { while thief.get_access("", None).await.is_ok() {} })
+    };
+    let grabbers = Vec::from_iter((0..16).map(grab));
+    thief.get_access("", None).await.unwrap();
+    admin.revoke_credentials("thief", Which::All(true)).await.unwrap();
+    join_all(grabbers).await;
+    let certificates = admin.describe_user("thief").await.unwrap().certificates;
+    assert!(certificates.iter().all(|certificate| certificate.revoked_at.is_some()), "{certificates:?}");
 }

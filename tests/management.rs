@@ -3,7 +3,10 @@
 use std::{fs, process::Command};
 
 use base64::{Engine, engine::general_purpose::STANDARD};
+use bytesize::ByteSize;
+use cauce_proto::v1::{DescribeClusterRequest, cluster_client::ClusterClient};
 use serde_json::{Value, json};
+use tokio::{io::AsyncReadExt, net::TcpStream};
 
 use crate::{
     cluster::{Cluster, eventually, guests, outside, succeeded, texts},
@@ -164,4 +167,32 @@ fn tokens_are_scoped_and_bad_requests_get_a_clear_refusal() {
 
     let mut flood = cluster.curl(Some(cluster.file("token")), "GET /clusters?n=[1-3000]", &NONE);
     assert!(succeeded(flood.arg("--no-globoff").output().unwrap()).contains("too many requests from this user"));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn one_client_cannot_take_all_connections_and_is_told_so() {
+    let mut cluster = Cluster::with_brokers(1);
+    cluster.run("user create ann");
+    cluster.run("user access ann --out ann");
+    cluster.run("dev down --dir dev");
+    cluster.configure(1, |config| config.memory = ByteSize::mib(256));
+    cluster.up();
+    let (endpoint, mut kept) = (cluster.endpoint_for("ann", 1), Vec::new());
+    let refusal = loop {
+        let mut stub = ClusterClient::new(endpoint.connect().await.unwrap());
+        match stub.describe_cluster(DescribeClusterRequest {}).await {
+            Ok(_) if kept.len() < 256 => kept.push(stub),
+            answer => break answer.unwrap_err(),
+        }
+    };
+    assert!(refusal.message().contains("one client may have 256 connections"), "{refusal:?}");
+    cluster.run("topic list");
+
+    for listener in ["grpc", "http"] {
+        let mut silent = TcpStream::connect(cluster.of_broker(1, listener)).await.unwrap();
+        assert_eq!(silent.read(&mut [0]).await.unwrap(), 0, "one that never shakes hands is closed");
+    }
+    let padding = format!("Padding: {}", "a".repeat(50_000));
+    let output = cluster.curl(None, "GET /health", &NONE).args(["--header", &padding]).output().unwrap();
+    assert!(output.stdout.starts_with(b"HTTP/1.1 431"), "{output:?}");
 }

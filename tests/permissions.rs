@@ -44,7 +44,7 @@ fn a_function_has_only_the_rights_of_whoever_deployed_it_and_stops_when_they_go(
     eventually("it retries", || stuck("").contains("retrying offset 0"));
     assert!(stuck(AS_ANN).contains("shown only to"));
     assert_eq!(
-        Vec::from_iter(cluster.lines(&format!("topic list {AS_ANN}")).iter().map(|topic| topic["name"].clone())),
+        Vec::from_iter(cluster.lines(&format!("topic list --all {AS_ANN}")).iter().map(|topic| topic["name"].clone())),
         ["__dlq.guard", "ann.in", "ann.out"]
     );
 
@@ -68,10 +68,27 @@ fn a_function_has_only_the_rights_of_whoever_deployed_it_and_stops_when_they_go(
 }
 
 #[test]
+fn neither_a_deleted_topics_dead_letters_nor_an_id_give_anything_away() {
+    let cluster = with_ann(1, "read:group:g read:topic:__dlq.g");
+    cluster.rest("POST groups", json!({"properties": {"name": "g", "topic": "vault"}}), 201);
+    let (token, topic) = (cluster.token("--user ann --scope all"), cluster.rest("GET topics/vault", Value::Null, 200));
+    let refusal =
+        send(&mut cluster.curl(Some(&token), &format!("GET {}", topic["href"].as_str().unwrap()), &Value::Null));
+    assert!(refusal.status == 403 && !refusal.body.to_string().contains("vault"), "{refusal:?}");
+
+    cluster.run("topic delete vault --force");
+    for command in ["dlq list g", "consume __dlq.g --until-end"] {
+        cluster.fails(&format!("{command} {AS_ANN}"), &["read:topic:vault"]);
+        cluster.run(command);
+    }
+}
+
+#[test]
 fn the_audit_trail_has_who_did_what_and_why_survives_a_lost_disk_and_holds_no_secret() {
     let mut cluster = with_ann(3, "read:topic:ann.in");
     cluster.run("topic alter vault --retention 1h --reason Prüfung\u{1b}[2J");
-    cluster.deploy("f", "misbehave", "--input ann.in --output ann.out --set password=s3cret-setting");
+    cluster.deploy("f", "misbehave", "--input ann.in --output ann.out");
+    cluster.deploy("sum", "running-total", "--input vault --output ann.out --set field=s3cret-setting");
     cluster.produce(
         "ann.in",
         [json!({"key": "s3cret-key", "value": json!({"do": "reject", "pan": "s3cret-value"}).to_string()})],
@@ -111,7 +128,7 @@ fn the_audit_trail_has_who_did_what_and_why_survives_a_lost_disk_and_holds_no_se
         json!({"user": "admin", "credential": "certificate", "address": "127.0.0.1:", "action": "alter_topic", "detail": "topic vault, retention_ms 3600000", "reason": "Prüfung"}),
     );
     has(json!({"action": "change_permissions", "detail": "user ann, granted read:topic:ann.in"}));
-    has(json!({"action": "deploy_function", "detail": "function f, settings password, version 1, module "}));
+    has(json!({"action": "deploy_function", "detail": "function sum, settings field, version 1, module "}));
     has(json!({"action": "discard_dead_letters", "detail": "group f, chosen by key", "reason": "junk"}));
     has(
         json!({"user": "ann", "credential": "token", "action": "get_access", "detail": "with its key", "reason": "new laptop"}),

@@ -25,16 +25,13 @@ use crate::{
     node::{Directory, NodeHandle},
     platform::Platform,
     quota::Meters,
-    security::{Refusals, limits::Limiter},
+    security::{Pacing, Refusals},
     store::Database,
     upkeep::Loans,
 };
 
 /// How long a call waits for a leader, or for room, before it fails.
 pub const PATIENCE: Duration = Duration::from_secs(10);
-
-const CHANGE_INTERVAL: Duration = Duration::from_millis(20);
-const CHANGES_BURST: u32 = 1000;
 
 /// It leaves a guest a third of the weight of the broker's own threads.
 const GUEST_NICENESS: i32 = 5;
@@ -54,8 +51,7 @@ pub struct Broker {
     pub ids: Ids,
     pub meters: Meters,
     pub refusals: Refusals,
-    /// Each user's administrative changes, which the audit trail keeps for ever.
-    pub changes: Limiter<String>,
+    pub pacing: Pacing,
     /// The size of all outboxes here.
     pub outboxes: Gauge,
     pub produce_room: Room,
@@ -96,7 +92,7 @@ impl Broker {
             ids: Ids::default(),
             meters: Meters::default(),
             refusals: Refusals::default(),
-            changes: Limiter::new(CHANGE_INTERVAL, CHANGES_BURST),
+            pacing: Pacing::default(),
             outboxes: Gauge::default(),
             produce_room: Room::new(budget.produce),
             fetch_room: Room::new(budget.fetch),

@@ -47,7 +47,7 @@ mod upkeep;
 pub use address::Address;
 pub use cauce_runtime::{Compiler, serve_compilation};
 pub use config::Config;
-pub use pki::{Application, files::write_private};
+pub use pki::{Application, files::write_private, is_pair};
 pub use recover::recover_access;
 pub use server::{Ended, run};
 pub use task::{Happening, Trial};

@@ -1,6 +1,10 @@
 //! TLS, for the three listeners and for calls to peers. There is no other way in.
 
-use std::{net::SocketAddr, sync::Arc, time::Duration};
+use std::{
+    net::{IpAddr, SocketAddr},
+    sync::Arc,
+    time::Duration,
+};
 
 use anyhow::{Context, Result};
 use bytes::Bytes;
@@ -23,6 +27,7 @@ use crate::{
     address::is_public,
     broker::Broker,
     pki::{Facts, Identity, Trust},
+    security::limits::Seats,
 };
 
 const HANDSHAKE_TIME_MAX: Duration = Duration::from_secs(3);
@@ -44,6 +49,8 @@ pub struct Listener {
     socket: TcpListener,
     audience: Audience,
     allows_public: bool,
+    /// So that one address cannot keep all others from shaking hands.
+    handshakes: Arc<Seats<IpAddr>>,
     broker: Arc<Broker>,
     /// With what it was made of.
     acceptor: Option<(Arc<Identity>, Arc<Trust>, TlsAcceptor)>,
@@ -59,15 +66,20 @@ impl Listener {
         let remedy = || format!("cannot listen on {address}: stop what uses that port, or change {key} in the config");
         let socket = TcpListener::bind(address).await.with_context(remedy)?;
         let allows_public = config.allow_public || audience == Audience::Managers;
-        Ok(Self { socket, audience, allows_public, broker: broker.clone(), acceptor: None })
+        let handshakes = Seats::new(HANDSHAKES_MAX, HANDSHAKES_MAX / 2);
+        Ok(Self { socket, handshakes, audience, allows_public, broker: broker.clone(), acceptor: None })
     }
 
     pub fn connections(self) -> impl Stream<Item = TlsStream<TcpStream>> {
         let broker = self.broker.clone();
         let greet = |mut listener: Self| async move {
             let socket = accept(&listener.socket).await;
-            let acceptor = listener.acceptor_for(&socket);
-            let greeting = async move { timeout(HANDSHAKE_TIME_MAX, handshake(acceptor?, socket)).await.ok()? };
+            let seat = socket.peer_addr().ok().and_then(|from| listener.handshakes.take(&from.ip()).ok());
+            let acceptor = seat.as_ref().and_then(|_| listener.acceptor_for(&socket));
+            let greeting = async move {
+                let _seat = seat;
+                timeout(HANDSHAKE_TIME_MAX, handshake(acceptor?, socket)).await.ok()?
+            };
             Some((greeting, listener))
         };
         stream::unfold(self, greet).buffer_unordered(HANDSHAKES_MAX).filter_map(move |connection| {

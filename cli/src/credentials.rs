@@ -6,7 +6,7 @@ use std::{
 };
 
 use anyhow::{Result, ensure};
-use cauce_broker::write_private;
+use cauce_broker::{is_pair, write_private};
 use cauce_client::{Context, v1::Access};
 
 const CONTEXT: &str = "context.toml";
@@ -29,6 +29,18 @@ pub fn update(Context { ca, cert, key, .. }: &Context, access: &Access) -> Resul
         cert != key && ca != cert && ca != key,
         "the context names one file twice: keep the certificates and the key apart"
     );
+    let (old_key, previous) = (fs::read_to_string(key).ok(), key.with_added_extension("previous"));
+    match (&old_key, &access.private_key) {
+        (Some(old), None) => ensure!(
+            is_pair(&access.certificate, old),
+            "the user's latest certificate is for another key than {}, so nothing was changed: give each holder of a key a \
+             user of its own, or add --new-key",
+            key.display()
+        ),
+        // An interruption between the key and the certificate must leave a pair to go back to.
+        (Some(old), Some(new)) if old != new => write_private(&previous, old)?,
+        _ => {}
+    }
     let mut changed = false;
     for (path, text) in [
         (ca, Some(&access.certificate_authority)),
@@ -40,5 +52,6 @@ pub fn update(Context { ca, cert, key, .. }: &Context, access: &Access) -> Resul
             changed = true;
         }
     }
+    let _there_was_none = fs::remove_file(previous);
     Ok(changed)
 }

@@ -16,6 +16,7 @@ use crate::{
 };
 
 const TOPICS_MAX: usize = 64;
+const FORMER_TOPICS_MAX: usize = 1024;
 
 pub(super) async fn create(broker: &Broker, edit: &mut Edit<'_>, request: CreateGroupRequest) -> Result<CommandResult> {
     if edit.catalog.group(&request.name).is_ok() {
@@ -52,9 +53,12 @@ pub(super) async fn provide(
             "queue {name} reads the topic {}, and a queue has only one: name another queue",
             input.name
         )));
-    } else if group.inputs.len() >= TOPICS_MAX {
-        return Err(Error::invalid(format_args!("a group reads at most {TOPICS_MAX} topics: use another group")));
+    } else if group.inputs.len() >= TOPICS_MAX || group.former_inputs.len() >= FORMER_TOPICS_MAX {
+        return Err(Error::invalid(format_args!(
+            "a group reads at most {TOPICS_MAX} topics, and outlives at most {FORMER_TOPICS_MAX}: use another group"
+        )));
     }
+    group.former_inputs.retain(|former| *former != topic.name);
     group.inputs.push(input(broker, topic, request.from()).await?);
     let group = revise(edit, group);
     // Whoever reads its dead letters now reads this topic too.
@@ -110,7 +114,7 @@ pub(super) fn follow_topic(edit: &mut Edit, topic: u64, partitions: Option<usize
         };
         match partitions {
             Some(count) => group.inputs[at].offsets_start.resize(count, 0),
-            None => drop(group.inputs.remove(at)),
+            None => group.former_inputs.push(group.inputs.remove(at).name),
         }
         revise(edit, group);
     }
@@ -156,6 +160,7 @@ fn found(broker: &Broker, edit: &mut Edit, request: &CreateGroupRequest, topic: 
     let coordinator = (0..edit.cluster.coordinators.len() as u32).min_by_key(load).unwrap_or_default();
     let (id, dead_letter_topic) = (edit.new_id(), topics::create_for_dead_letters(edit, &request.name, topic));
     Ok(GroupRecord {
+        former_inputs: Vec::new(),
         id,
         name: request.name.clone(),
         coordinator,

@@ -32,7 +32,7 @@ use crate::{
     broker::Broker,
     budget::Files,
     catalog::{self, Catalog, METADATA_GROUP},
-    security::audit_entry,
+    security::{Need, Operation, Rights, audit_entry},
     store::{Changes, Session},
 };
 
@@ -50,6 +50,10 @@ pub async fn execute(broker: &Broker, command: Command) -> Result<CommandResult>
     let upload = functions::prepare(broker, &kind).await?;
 
     let mut edit = Edit { deed: command.deed, ..Edit::open(broker).await? };
+    // It may have waited for its turn behind the revocation of its credential, or of its right to give access.
+    if edit.deed.is_some() {
+        Rights::of(&edit.catalog, &edit.actor(), edit.now)?.check_all(&needs_to_give_access(&kind))?;
+    }
     let result = match kind {
         Kind::CreateTopic(request) => topics::create(&mut edit, request),
         Kind::AlterTopic(request) => topics::alter(broker, &mut edit, request).await,
@@ -87,6 +91,18 @@ pub async fn execute(broker: &Broker, command: Command) -> Result<CommandResult>
         }
     }?;
     edit.commit().await.map(|()| result)
+}
+
+/// Of the commands with which a caller could keep what is being taken from it.
+fn needs_to_give_access(command: &Kind) -> Vec<Need> {
+    match command {
+        Kind::ChangePermissions(request) => request.needs(),
+        Kind::GetAccess(request) => request.needs(),
+        Kind::CreateToken(token) => token.request.iter().flat_map(Operation::needs).collect(),
+        Kind::AddBroker(request) => request.needs(),
+        Kind::ReplaceBroker(request) => request.needs(),
+        _ => Vec::new(),
+    }
 }
 
 /// Ends the moves of groups that have reached these revisions of their placements.

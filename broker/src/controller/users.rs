@@ -73,13 +73,14 @@ pub(super) fn normalise(whose: &str, mut permissions: Vec<Permission>, count_max
 
 /// Fails unless the function's owner may use all its topics.
 pub(super) fn check_owner(catalog: &Catalog, function: &FunctionRecord) -> Result<()> {
-    match Rights::of_user(catalog, &function.owner).check_all(&Need::to_run(function)) {
-        Err(error) if error.is_refusal() => Err(Error::new(
+    let rights = Rights::of_user(catalog, &function.owner);
+    // A deleted topic pauses it anyway.
+    match Need::to_run(function).iter().filter_map(|need| rights.check(need).err()).find(Error::is_refusal) {
+        Some(error) => Err(Error::new(
             Reason::PermissionDenied,
             format_args!("it runs as {}, and {error}: grant that, or deploy it as another user", function.owner),
         )),
-        // A deleted topic pauses it anyway.
-        _ => Ok(()),
+        None => Ok(()),
     }
 }
 

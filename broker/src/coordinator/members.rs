@@ -74,7 +74,7 @@ impl GroupBooks {
     }
 
     pub fn leave(&mut self, draft: &mut Draft, session: Session) {
-        self.dismiss(draft, |id, _, _| id == session.member);
+        self.dismiss(draft, |id, member, _| id == session.member && member.topic == session.topic);
         self.rebalance(draft);
     }
 

@@ -74,7 +74,9 @@ impl Usher {
     pub fn seat(&self, stream: TlsStream<TcpStream>) -> Option<Connection> {
         let (actor, budget, hang_up) =
             (tls::actor(&stream), self.broker.platform.tuning.budget, CancellationToken::new());
-        let (_seat, turned_away) = match self.seats.take(&actor.user) {
+        // Those with a revoked certificate must not use up the seats of its user.
+        let has_lapsed = self.broker.has_lapsed(&actor);
+        let (_seat, turned_away) = match self.seats.take(&if has_lapsed { String::new() } else { actor.user.clone() }) {
             Ok(seat) => (seat, None),
             Err(why) => (self.standing_room.take(&actor.user).ok()?, Some(why)),
         };

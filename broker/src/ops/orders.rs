@@ -85,6 +85,7 @@ impl Broker {
         {
             return Ok(found);
         }
+        self.pace(actor)?;
         // The command is safe to repeat, and a group with nothing in it changes nothing that a caller could count on.
         let again =
             |error: Error| if error.reason() == Reason::OutcomeUnknown { Error::unavailable(error) } else { error };

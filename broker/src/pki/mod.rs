@@ -10,7 +10,8 @@ use aws_lc_rs::digest::{SHA256, digest};
 use bytes::Bytes;
 use cauce_proto::{Error, Result, internal::CertificateRecord};
 use pem::{EncodeConfig, LineEnding, Pem};
-use rcgen::{CertificateParams, KeyPair};
+use rcgen::{CertificateParams, KeyPair, PublicKeyData};
+use rustls::pki_types::{PrivateKeyDer, pem::PemObject};
 use x509_parser::{
     certification_request::X509CertificationRequest,
     extensions::GeneralName,
@@ -64,6 +65,14 @@ pub fn requested_key(request: &str) -> Result<Vec<u8>> {
         .map_err(|_| refusal("is not signed by its own key, or has a kind that is not supported"))?;
     rcgen::SubjectPublicKeyInfo::from_der(key.raw).map_err(|_| refusal("has a kind of key that is not supported"))?;
     Ok(key.raw.to_vec())
+}
+
+/// Whether a certificate is for a private key. Both are PEM.
+pub fn is_pair(certificate: &str, key: &str) -> bool {
+    let certified = pem::parse(certificate).ok().and_then(|certificate| Facts::of(certificate.contents()).ok());
+    let Ok(key) = PrivateKeyDer::from_pem_slice(key.as_bytes()) else { return false };
+    KeyPair::try_from(&key)
+        .is_ok_and(|key| certified.is_some_and(|facts| facts.public_key == key.subject_public_key_info()))
 }
 
 /// What a certificate says.

@@ -7,12 +7,15 @@ use axum::{
     extract::{self, FromRequest, FromRequestParts, Path, Request},
     http::{StatusCode, Uri, request::Parts},
 };
-use cauce_proto::{Error, REASON_KEY, Reason, internal::Actor};
+use cauce_proto::{Error, REASON_KEY, Reason, internal::Actor, v1::Right};
 use serde::de::DeserializeOwned;
 use tokio::time::timeout;
 
 use super::{gate::Gate, problem::Problem};
-use crate::{catalog::Catalog, security::Operation};
+use crate::{
+    catalog::Catalog,
+    security::{ANY, Need, Operation, Rights},
+};
 
 const BODY_TIME_MAX: Duration = Duration::from_secs(120);
 
@@ -53,10 +56,27 @@ impl Call {
         number.filter(|&number| self.uuid(number) == self.id)
     }
 
-    /// A path has an id or a name. What is no id of anything is taken for a name, so that it meets the usual check.
-    pub async fn name(&self, find: impl Fn(&Catalog, u64) -> Option<String>) -> Result<String, Problem> {
-        let Some(number) = self.number() else { return Ok(self.id.clone()) };
-        Ok(find(&*self.gate.broker.catalog_confirmed().await?, number).unwrap_or_else(|| self.id.clone()))
+    /// A path has an id or a name. What is no id of anything that the caller may see is taken for a name, so that it meets the
+    /// usual check and that gives nothing away.
+    pub async fn name(
+        &self,
+        find: impl Fn(&Catalog, u64) -> Option<String>,
+        need: fn(Right, String) -> Need,
+    ) -> Result<String, Problem> {
+        let found = if let Some(number) = self.number() { self.look_up(number, find, need).await? } else { None };
+        Ok(found.unwrap_or_else(|| self.id.clone()))
+    }
+
+    /// The name that `find` gives for an id, if the caller has any right on what has it.
+    pub async fn look_up(
+        &self,
+        id: u64,
+        find: impl Fn(&Catalog, u64) -> Option<String>,
+        need: fn(Right, String) -> Need,
+    ) -> Result<Option<String>, Problem> {
+        let catalog = self.gate.broker.catalog_confirmed().await?;
+        let rights = Rights::of(&catalog, &self.actor, self.gate.broker.platform.clock.now())?;
+        Ok(find(&catalog, id).filter(|name| rights.check(&need(ANY, name.clone())).is_ok()))
     }
 }
 

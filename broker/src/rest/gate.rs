@@ -59,9 +59,9 @@ impl Gate {
             .map_err(slow_down("wrong tokens from this address"))?;
         let actor = tokens::actor(token, address.to_string());
         let checked = broker.authenticate(&actor, || action).await;
-        if broker.knows(&actor) {
+        if checked.is_ok() {
             self.requests.admit(&actor.user).map_err(slow_down("requests from this user"))?;
-        } else {
+        } else if !broker.knows(&actor) {
             let _refused_next_time = self.failures.admit(&address.ip());
         }
         Ok(checked.map(|()| actor)?)

@@ -15,6 +15,7 @@ use super::{
     problem::Problem,
     shapes::{Change, Collection, Page, Resource, State, word},
 };
+use crate::security::Need;
 
 pub fn routes() -> Routes {
     Routes::new()
@@ -206,7 +207,8 @@ async fn reset_group(
 }
 
 pub async fn name(call: &Call) -> Result<String, Problem> {
-    call.name(|catalog, id| Some(catalog.all_groups().find(|group| group.id() == id)?.name().to_owned())).await
+    call.name(|catalog, id| Some(catalog.all_groups().find(|group| group.id() == id)?.name().to_owned()), Need::Group)
+        .await
 }
 
 pub fn edge(beginning: Option<Beginning>) -> i32 {

@@ -18,6 +18,7 @@ use super::{
     problem::Problem,
     shapes::{Change, Collection, Page, Resource, State},
 };
+use crate::security::Need;
 
 pub fn routes() -> Routes {
     Routes::new().routes(routes!(list_topics, create_topic)).routes(routes!(get_topic, alter_topic, delete_topic))
@@ -123,7 +124,7 @@ async fn delete_topic(call: Call) -> Done {
 }
 
 async fn name(call: &Call) -> Result<String, Problem> {
-    call.name(|catalog, id| Some(catalog.topics.get(&id)?.name.clone())).await
+    call.name(|catalog, id| Some(catalog.topics.get(&id)?.name.clone()), Need::Topic).await
 }
 
 fn show(call: &Call, topic: Option<v1::Topic>, warnings: Vec<String>) -> Resource<Topic, TopicStatus> {

@@ -1,8 +1,11 @@
 //! Users, their certificates and tokens, and their permissions.
 
+use std::sync::Arc;
+
 use axum::{Json, http::StatusCode};
 use cauce_proto::{
     Error, Reason,
+    internal::UserRecord,
     v1::{
         self, ChangePermissionsRequest, CreateTokenRequest, CreateUserRequest, DeleteUserRequest, DescribeUserRequest,
         GetAccessRequest, ListUsersRequest, RevokeCredentialsRequest, revoke_credentials_request::Which,
@@ -19,6 +22,7 @@ use super::{
     problem::Problem,
     shapes::{Change, Collection, Page, Resource, State, Time},
 };
+use crate::{catalog::Catalog, security::Need};
 
 pub fn routes() -> Routes {
     Routes::new()
@@ -248,18 +252,19 @@ async fn create_token(call: Call, Body(body): Body<Change<Token>>) -> Created<Re
 /// Revokes a token.
 #[utoipa::path(delete, path = "/clusters/{clusterId}/tokens/{id}", tag = "Tokens", responses((status = 204, description = "It no longer works")))]
 async fn revoke_token(call: Call) -> Done {
-    let (catalog, missing) =
-        (call.gate.broker.catalog_confirmed().await?, Error::new(Reason::NotFound, "there is no such token"));
-    let id = call.number().ok_or(missing.clone())?;
-    let user =
-        catalog.users.values().find(|user| user.tokens.iter().flat_map(|it| &it.token).any(|token| token.id == id));
-    call.perform(RevokeCredentialsRequest { user: user.ok_or(missing)?.name.clone(), which: Some(Which::Token(id)) })
-        .await?;
+    let missing = || Error::new(Reason::NotFound, "no user that you may see has such a token");
+    let holder = |catalog: &Catalog, id| {
+        let has_it = |user: &&Arc<UserRecord>| user.tokens.iter().flat_map(|it| &it.token).any(|token| token.id == id);
+        Some(catalog.users.values().find(has_it)?.name.clone())
+    };
+    let id = call.number().ok_or_else(missing)?;
+    let user = call.look_up(id, holder, Need::User).await?.ok_or_else(missing)?;
+    call.perform(RevokeCredentialsRequest { user, which: Some(Which::Token(id)) }).await?;
     Ok(StatusCode::NO_CONTENT)
 }
 
 async fn name(call: &Call) -> Result<String, Problem> {
-    call.name(|catalog, id| Some(catalog.users.values().find(|user| user.id == id)?.name.clone())).await
+    call.name(|catalog, id| Some(catalog.users.values().find(|user| user.id == id)?.name.clone()), Need::User).await
 }
 
 async fn describe(call: &Call, name: String) -> cauce_proto::Result<v1::User> {

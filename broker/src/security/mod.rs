@@ -12,20 +12,35 @@ use std::{sync::Arc, time::Duration};
 use cauce_proto::{
     Error, Reason, Result,
     internal::{Actor, Deed, actor::Credential},
-    v1::AuditEntry,
+    v1::{AuditEntry, Right},
 };
 use tokio::time::sleep;
 
+use limits::Limiter;
 pub use operations::Operation;
 pub use refusals::{Refusals, record_refusals};
-pub use rights::{Need, Rights};
+pub use rights::{ANY, Need, Rights};
 
 use crate::{broker::Broker, catalog::Catalog, pki::Facts};
 
 const REASON_BYTES_MAX: usize = 2000;
+const CHANGES_BURST: u32 = 1000;
 const DETAIL_BYTES_MAX: usize = 8192;
 /// How often an open connection's certificate is looked at again.
 const RECHECK_INTERVAL: Duration = Duration::from_secs(1);
+
+/// The rates of users' changes.
+pub struct Pacing {
+    administrators: Limiter<String>,
+    others: Limiter<String>,
+}
+
+impl Default for Pacing {
+    fn default() -> Self {
+        let every = |milliseconds| Limiter::new(Duration::from_millis(milliseconds), CHANGES_BURST);
+        Self { administrators: every(20), others: every(1000) }
+    }
+}
 
 impl Broker {
     /// Checks an operation, carries it out, and leaves out of its answer what the caller may not see.
@@ -34,32 +49,40 @@ impl Broker {
             return Err(Error::invalid(format_args!("a reason has at most {REASON_BYTES_MAX} bytes: shorten it")));
         }
         let (before, needs) = (self.catalog(), operation.needs());
-        let perform = async {
-            self.check(actor, &needs).await?;
-            if O::IS_CHANGE {
-                self.changes
-                    .admit(&actor.user)
-                    .map_err(|_| Error::unavailable("too many changes a second: slow down"))?;
-                // A broker that is behind must not let a change through on a right that has been withdrawn.
-                self.check_in(&*self.catalog_confirmed().await?, actor, &needs)?;
-            }
-            let mut answer = operation.run(self, actor, reason).await?;
-            let after = self.catalog();
-            if O::WAITS_FOR_RECORDS && !Arc::ptr_eq(&before, &after) {
-                self.check(actor, &needs).await.map_err(again_if_lapsed)?;
-            }
-            O::screen(&mut answer, || {
-                Rights::of(&after, actor, self.platform.clock.now()).unwrap_or(Rights::none(&after))
-            });
-            Ok(answer)
-        };
-        perform.await.inspect_err(|error| self.note_refusal(actor, O::NAME, reason, error))
+        let noted = |error: &Error| self.note_refusal(actor, O::NAME, reason, error);
+        self.check(actor, &needs).await.inspect_err(noted)?;
+        if O::IS_CHANGE {
+            self.pace(actor)?;
+            // A broker that is behind must not let a change through on a right that has been withdrawn.
+            self.check_in(&*self.catalog_confirmed().await?, actor, &needs).inspect_err(noted)?;
+        }
+        let mut answer = operation.run(self, actor, reason).await.inspect_err(noted)?;
+        let after = self.catalog();
+        if O::WAITS_FOR_RECORDS
+            && !Arc::ptr_eq(&before, &after)
+            && let Err(error) = self.check(actor, &needs).await.inspect_err(noted)
+        {
+            O::retract(answer, self).await;
+            return Err(again_if_lapsed(error));
+        }
+        O::screen(&mut answer, || Rights::of(&after, actor, self.platform.clock.now()).unwrap_or(Rights::none(&after)));
+        Ok(answer)
     }
 
     /// The check alone, for a message of a stream.
     pub async fn permit<O: Operation>(&self, actor: &Actor, operation: &O) -> Result<()> {
-        let checked = self.check(actor, &operation.needs()).await.map_err(again_if_lapsed);
-        checked.inspect_err(|error| self.note_refusal(actor, O::NAME, "", error))
+        let checked = self.check(actor, &operation.needs()).await;
+        checked.inspect_err(|error| self.note_refusal(actor, O::NAME, "", error)).map_err(again_if_lapsed)
+    }
+
+    /// Counts a change against its user's rate. The audit trail keeps each for ever, and anyone can ask for its own certificate.
+    pub fn pace(&self, actor: &Actor) -> Result<()> {
+        let is_administrator =
+            Rights::of_user(&self.catalog(), &actor.user).check(&Need::Cluster(Right::Manage)).is_ok();
+        let limiter = if is_administrator { &self.pacing.administrators } else { &self.pacing.others };
+        limiter
+            .admit(&actor.user)
+            .map_err(|_| Error::unavailable("this user has made too many changes lately: slow down"))
     }
 
     /// The credential alone, before a request is read.
@@ -70,6 +93,12 @@ impl Broker {
     /// Whether a user has the credential, good or not.
     pub fn knows(&self, actor: &Actor) -> bool {
         rights::is_listed(&self.catalog(), actor)
+    }
+
+    /// Whether it has been revoked or has expired, which is for good.
+    pub fn has_lapsed(&self, actor: &Actor) -> bool {
+        let catalog = self.catalog();
+        rights::is_listed(&catalog, actor) && self.check_in(&catalog, actor, &[]).is_err()
     }
 
     /// Returns once the credential is no longer good.
@@ -89,11 +118,8 @@ impl Broker {
 
     /// What is allowed costs no round trip. A refusal does, since the credential or the right may be new.
     async fn check(&self, actor: &Actor, needs: &[Need]) -> Result<()> {
-        let catalog = self.catalog();
-        match self.check_in(&catalog, actor, needs) {
-            Err(lapsed) if lapsed.reason() == Reason::Unauthenticated && rights::is_listed(&catalog, actor) => {
-                Err(lapsed)
-            }
+        match self.check_in(&self.catalog(), actor, needs) {
+            Err(error) if self.has_lapsed(actor) => Err(error),
             Err(_) => self.check_in(&*self.catalog_confirmed().await?, actor, needs),
             allowed => allowed,
         }

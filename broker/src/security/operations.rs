@@ -31,6 +31,10 @@ pub trait Operation: Send + Sized {
     fn needs(&self) -> Vec<Need>;
     fn run(self, broker: &Broker, actor: &Actor, reason: &str) -> impl Future<Output = Result<Self::Answer>> + Send;
     fn screen<'a>(_: &mut Self::Answer, _: impl FnOnce() -> Rights<'a>) {}
+    /// Undoes an answer that will not be given.
+    fn retract(_: Self::Answer, _: &Broker) -> impl Future<Output = ()> + Send {
+        async {}
+    }
 }
 
 /// Each line names the broker's method, and what it needs.
@@ -42,7 +46,7 @@ pub trait Operation: Send + Sized {
 /// | `change` | the deed, whose detail follows `of` |
 macro_rules! operations {
     ($($kind:ident $method:ident($r:tt: $request:ty) -> $answer:ty, needs [$($need:expr),*] $(, of $detail:expr)?
-        $(, screened |$shown:ident, $rights:ident| $screen:expr)?;)*) => {$(
+        $(, retracted by $undo:ident)? $(, screened |$shown:ident, $rights:ident| $screen:expr)?;)*) => {$(
         impl Operation for $request {
             type Answer = $answer;
             const NAME: &str = stringify!($method);
@@ -53,6 +57,10 @@ macro_rules! operations {
                 let $r = self;
                 vec![$($need),*]
             }
+
+            $(async fn retract(answer: $answer, broker: &Broker) {
+                let _leases_run_out = broker.$undo(answer).await;
+            })?
 
             $(fn screen<'a>($shown: &mut $answer, rights: impl FnOnce() -> Rights<'a>) {
                 let $rights = rights();
@@ -150,7 +158,8 @@ operations! {
     plain commit_offsets(r: CommitOffsetsRequest) -> CommitOffsetsResponse, needs [Member(r.session)];
     plain reject_record(r: RejectRecordRequest) -> RejectRecordResponse, needs [Member(r.session)];
     plain leave_group(r: LeaveGroupRequest) -> LeaveGroupResponse, needs [Member(r.session)];
-    waiting receive(r: ReceiveRequest) -> ReceiveResponse, needs [Outside(Read, r.group.clone()), Records(r.topic.clone())];
+    waiting receive(r: ReceiveRequest) -> ReceiveResponse,
+        needs [Outside(Read, r.group.clone()), Records(r.topic.clone())], retracted by take_back;
     plain settle(r: SettleRequest) -> SettleResponse, needs [Worker(r.group_id)];
 
     plain list_dead_letters(r: ListDeadLettersRequest) -> ListDeadLettersResponse,

@@ -110,15 +110,21 @@ impl<'a> Rights<'a> {
             Need::Function(right, name) => self.require(*right, Kind::Function, name),
             Need::Outside(right, name) => self.require(*right, Kind::Group, name),
             Need::Group(right, name) => self.require_of_group(*right, name),
-            Need::Records(topic) => self.require_records(vec![topic]),
+            // One that this broker has not heard of yet has sources too.
+            Need::Records(topic) => {
+                self.require_records(vec![topic]).and_then(|()| self.catalog.topic(topic).map(drop))
+            }
             Need::Sources(name) => self.require_records(sources(self.catalog.group(name)?)),
-            Need::Worker(id) => self.require(Right::Read, Kind::Group, &self.catalog.outside_group(*id)?.name),
+            // Ids can be guessed, so these two refusals name nothing.
+            Need::Worker(id) if self.has(Right::Read, Kind::Group, &self.catalog.outside_group(*id)?.name) => Ok(()),
+            Need::Worker(id) => Err(self.refusal(&format!("to read the group with the id {id}"))),
             // The operation refuses it.
             Need::Member(None) => Ok(()),
             Need::Member(Some(Session { group, topic, .. })) => {
                 self.check(&Need::Worker(*group))?;
                 match self.catalog.topics.get(topic) {
-                    Some(topic) => self.require_records(vec![&topic.name]),
+                    Some(topic) if self.require_records(vec![&topic.name]).is_ok() => Ok(()),
+                    Some(_) => Err(self.refusal(&format!("to read the topic with the id {topic}"))),
                     None if *topic < self.catalog.cluster.id_next => Ok(()),
                     None => Err(Error::new(Reason::NotFound, "the session's topic does not exist")),
                 }
@@ -146,7 +152,8 @@ impl<'a> Rights<'a> {
         while let Some(topic) = topics.pop() {
             self.require(Right::Read, Kind::Topic, topic)?;
             if topic.starts_with(OWN_PREFIX) && followed.insert(topic) {
-                topics.extend(self.catalog.owner_of(self.catalog.topic(topic)?.id).into_iter().flat_map(sources));
+                let owner = self.catalog.topic(topic).ok().and_then(|topic| self.catalog.owner_of(topic.id));
+                topics.extend(owner.into_iter().flat_map(sources));
             }
         }
         Ok(())
@@ -198,7 +205,9 @@ fn certificate_of<'c>(catalog: &'c Catalog, actor: &Actor) -> Option<&'c Certifi
 fn sources(group: &Group) -> Vec<&str> {
     match group {
         Group::Function(function) => sources_of(function).collect(),
-        Group::Outside(group) => group.inputs.iter().map(|input| input.name.as_str()).collect(),
+        Group::Outside(group) => {
+            group.inputs.iter().map(|input| &input.name).chain(&group.former_inputs).map(String::as_str).collect()
+        }
     }
 }
 

@@ -155,7 +155,7 @@ impl Member {
         });
         match rejected {
             Some(offset) => {
-                drop(ask!(world, RejectRecordRequest { session, partition, epoch, offset, ..Default::default() })?)
+                _ = ask!(world, RejectRecordRequest { session, partition, epoch, offset, ..Default::default() })?
             }
             None if next == offset && replayed.is_empty() => return Ok(()),
             None => {

@@ -170,7 +170,11 @@ impl DevCluster {
 
     /// The cluster keeps only a token's hash, so the token is kept here.
     async fn provide_token(&self) -> Result<()> {
-        if self.token_file().exists() {
+        let age = fs::metadata(self.token_file())
+            .and_then(|file| file.modified())
+            .ok()
+            .map(|then| then.elapsed().unwrap_or_default());
+        if age.is_some_and(|age| age < TOKEN_LIFETIME / 2) {
             return Ok(());
         }
         let client = Client::connect(&Context::load(self.context())?).await?;
