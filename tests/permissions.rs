@@ -104,6 +104,8 @@ fn the_audit_trail_has_who_did_what_and_why_survives_a_lost_disk_and_holds_no_se
     cluster.run("user revoke ann --force");
     assert_eq!(send(&mut cluster.curl(Some(&token), "GET topics", &Value::Null)).status, 401);
     assert_eq!(send(&mut cluster.curl(Some("cauce_s3cret-guess"), "GET topics", &Value::Null)).status, 401);
+    // A probe of the port is no refusal.
+    drop(std::net::TcpStream::connect(cluster.of_broker(1, "grpc")).unwrap());
     eventually("the refusals arrive", || cluster.lines("audit list --refused").len() >= 2);
     assert_eq!(cluster.status_of(1, "anonymous_refusals"), 1);
     let head = cluster.json("audit verify")["head"].as_str().unwrap().to_owned();

@@ -1,6 +1,7 @@
 //! TLS, for the three listeners and for calls to peers. There is no other way in.
 
 use std::{
+    io::ErrorKind,
     net::{IpAddr, SocketAddr},
     sync::Arc,
     time::Duration,
@@ -56,6 +57,13 @@ pub struct Listener {
     acceptor: Option<(Arc<Identity>, Arc<Trust>, TlsAcceptor)>,
 }
 
+enum Greeting {
+    Passed(Box<TlsStream<TcpStream>>),
+    Refused,
+    /// By the caller, such as a probe of the port, or a client that another broker has answered first.
+    Abandoned,
+}
+
 impl Listener {
     pub async fn bind(broker: &Arc<Broker>, config: &Config, audience: Audience) -> Result<Self> {
         let (address, key) = match audience {
@@ -78,15 +86,20 @@ impl Listener {
             let acceptor = seat.as_ref().and_then(|_| listener.acceptor_for(&socket));
             let greeting = async move {
                 let _seat = seat;
-                timeout(HANDSHAKE_TIME_MAX, handshake(acceptor?, socket)).await.ok()?
+                let Some(acceptor) = acceptor else { return Greeting::Refused };
+                timeout(HANDSHAKE_TIME_MAX, handshake(acceptor, socket)).await.unwrap_or(Greeting::Refused)
             };
             Some((greeting, listener))
         };
-        stream::unfold(self, greet).buffer_unordered(HANDSHAKES_MAX).filter_map(move |connection| {
-            if connection.is_none() {
-                broker.refusals.count_anonymous();
-            }
-            future::ready(connection)
+        stream::unfold(self, greet).buffer_unordered(HANDSHAKES_MAX).filter_map(move |greeting| {
+            future::ready(match greeting {
+                Greeting::Passed(connection) => Some(*connection),
+                Greeting::Refused => {
+                    broker.refusals.count_anonymous();
+                    None
+                }
+                Greeting::Abandoned => None,
+            })
         })
     }
 
@@ -143,17 +156,21 @@ async fn accept(listener: &TcpListener) -> TcpStream {
     }
 }
 
-async fn handshake(acceptor: TlsAcceptor, socket: TcpStream) -> Option<TlsStream<TcpStream>> {
-    socket.set_nodelay(true).ok()?;
+async fn handshake(acceptor: TlsAcceptor, socket: TcpStream) -> Greeting {
+    if socket.set_nodelay(true).is_err() {
+        return Greeting::Abandoned;
+    }
     let (error, mut socket) = match acceptor.accept(socket).into_fallible().await {
-        Ok(connection) => return Some(connection),
+        Ok(connection) => return Greeting::Passed(connection.into()),
+        Err((error, _)) if error.kind() != ErrorKind::InvalidData => return Greeting::Abandoned,
         Err(failure) => failure,
     };
     tracing::debug!(from = ?socket.peer_addr().ok(), %error, "refused a connection");
     // Closing with unread bytes sends a reset, which can overtake the alert that tells the client why.
-    socket.shutdown().await.ok()?;
-    tokio::io::copy(&mut socket.take(LINGER_BYTES_MAX), &mut tokio::io::sink()).await.ok()?;
-    None
+    if socket.shutdown().await.is_ok() {
+        let _gone = tokio::io::copy(&mut socket.take(LINGER_BYTES_MAX), &mut tokio::io::sink()).await;
+    }
+    Greeting::Refused
 }
 
 pub fn address_of(connection: &TlsStream<TcpStream>) -> SocketAddr {

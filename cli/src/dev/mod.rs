@@ -16,7 +16,7 @@ use cauce_broker::{
     write_private,
 };
 use cauce_client::{Client, Context, v1::Permission};
-use futures_util::TryFutureExt;
+use futures_util::{TryFutureExt, future::join_all};
 pub use ports::free_addresses;
 use process::Process;
 use rustix::process::Signal;
@@ -108,7 +108,7 @@ impl DevCluster {
             }
             match readiness(&status).and_then(|()| self.provide_token()).await {
                 Ok(()) => return self.status(),
-                Err(error) if error.downcast_ref().is_some_and(|error: &cauce_client::Error| error.is_refusal()) => {
+                Err(error) if is_refusal(&error) && is_shut_out(&status).await => {
                     bail!("{error}, with `cauce cluster recover --out {}`", self.layout.admin_dir().display())
                 }
                 Err(error) if began.elapsed() > START_TIME_MAX => {
@@ -204,9 +204,7 @@ impl DevCluster {
 /// Every broker must serve, reach the others, and know a leader for all that it keeps.
 async fn readiness(status: &Status) -> Result<()> {
     for broker in &status.brokers {
-        let client =
-            Client::connect(&Context::new(vec![broker.grpc.clone()], &status.ca, &status.cert, &status.key)).await?;
-        let cluster = client.describe_cluster().await?;
+        let cluster = connect(status, broker).await?.describe_cluster().await?;
         let reaches = |id| cluster.brokers.iter().any(|other| other.id == id && other.reachable);
         let connected = cluster.broker == broker.id && status.brokers.iter().all(|other| reaches(other.id));
         ensure!(connected, "broker {} cannot reach all the others", broker.id);
@@ -218,4 +216,18 @@ async fn readiness(status: &Status) -> Result<()> {
         );
     }
     Ok(())
+}
+
+/// One broker's refusal proves nothing, since it may have been away when the client authority was rotated.
+async fn is_shut_out(status: &Status) -> bool {
+    let attempts = join_all(status.brokers.iter().map(|broker| connect(status, broker))).await;
+    attempts.iter().all(|attempt| attempt.as_ref().is_err_and(is_refusal))
+}
+
+fn is_refusal(error: &anyhow::Error) -> bool {
+    error.downcast_ref().is_some_and(cauce_client::Error::is_refusal)
+}
+
+async fn connect(status: &Status, broker: &BrokerStatus) -> Result<Client> {
+    Ok(Client::connect(&Context::new(vec![broker.grpc.clone()], &status.ca, &status.cert, &status.key)).await?)
 }
