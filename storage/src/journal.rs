@@ -4,7 +4,7 @@
 //! A turn is a *generation*, and its first round holds the whole state of every log.
 //!
 //! ```text
-//! round = checksum u32 | size u32 | generation u64 | sequence u64 | changes, as protobuf | zeros to a whole sector
+//! round = checksum u32 | size u32 | generation u64 | sequence u64 | changes, as protobuf | zeros to a whole block
 //! ```
 //! The checksum is mixed with a number from the preamble, so that no user's record can pass for a round.
 
@@ -19,8 +19,8 @@ use crate::{Access, Checkpoint, Disk, Error, LogId, Result, Settings, disk::File
 const PREAMBLE: Preamble<2> = Preamble { magic: *b"CAUCEJNL", version: 1 };
 pub(crate) const NAMES: [&str; 2] = ["journal-0", "journal-1"];
 const HEADER_BYTES: usize = 24;
-/// Rounds begin on a sector, so that tearing one cannot harm the one before.
-const SECTOR_BYTES: usize = 512;
+/// Disks tear and lose whole blocks. So rounds share none: a bad one must not take a round together with its seal.
+const BLOCK_BYTES: usize = 4096;
 
 #[derive(Clone, PartialEq, Message)]
 pub(crate) struct Round {
@@ -112,14 +112,14 @@ impl Journal {
             // After a kill, the rounds that are about to be trusted may be only in the page cache.
             file.sync()?;
             let bytes = file.read(0, size as usize)?;
-            let starts = (SECTOR_BYTES..bytes.len()).step_by(SECTOR_BYTES);
+            let starts = (BLOCK_BYTES..bytes.len()).step_by(BLOCK_BYTES);
             frames.extend(starts.filter_map(|position| Frame::at(&bytes, position, salt as u32)));
         }
 
         let generation = frames.iter().map(|frame| frame.generation).max();
         let generation = generation.ok_or_else(|| files[0].damaged(0, "the journal has no whole round"))?;
         let file = &files[generation as usize % 2];
-        let (mut changes, mut position) = (Vec::new(), SECTOR_BYTES);
+        let (mut changes, mut position) = (Vec::new(), BLOCK_BYTES);
         for (sequence, frame) in frames.into_iter().filter(|frame| frame.generation == generation).enumerate() {
             let damaged = || file.damaged(position as u64, "a round that had been synced fails its checksum");
             if frame.sequence != sequence as u64 {
@@ -127,7 +127,7 @@ impl Journal {
             }
             let size = frame.body.len();
             changes.extend(Round::decode(&frame.body[..]).map_err(|_| damaged())?.changes);
-            position += (HEADER_BYTES + size).next_multiple_of(SECTOR_BYTES);
+            position += (HEADER_BYTES + size).next_multiple_of(BLOCK_BYTES);
         }
         Ok((
             Self { files, salt: salt as u32, capacity, position_end: 0, generation, sequence_next: 0, position: 0 },
@@ -140,15 +140,15 @@ impl Journal {
     }
 
     pub fn has_room_for(&self, round: &Round) -> bool {
-        let size = (HEADER_BYTES + round.encoded_len()).next_multiple_of(SECTOR_BYTES);
-        // One more sector is kept for the empty round that may seal this one.
-        self.position + (size + SECTOR_BYTES) as u64 <= self.position_end
+        let size = (HEADER_BYTES + round.encoded_len()).next_multiple_of(BLOCK_BYTES);
+        // One more block is kept for the empty round that may seal this one.
+        self.position + (size + BLOCK_BYTES) as u64 <= self.position_end
     }
 
     /// Writes a round and syncs it.
     pub fn append(&mut self, round: &Round) -> Result<()> {
         let size = HEADER_BYTES + round.encoded_len();
-        let mut bytes = Vec::with_capacity(size.next_multiple_of(SECTOR_BYTES));
+        let mut bytes = Vec::with_capacity(size.next_multiple_of(BLOCK_BYTES));
         bytes.put_u32_le(0);
         bytes.put_u32_le(size as u32);
         bytes.put_u64_le(self.generation);
@@ -156,7 +156,7 @@ impl Journal {
         round.encode(&mut bytes).expect("a vector grows as needed");
         let checksum = crc_fast::crc32_iscsi(&bytes[4..]) ^ self.salt;
         bytes[..4].copy_from_slice(&checksum.to_le_bytes());
-        bytes.resize(size.next_multiple_of(SECTOR_BYTES), 0);
+        bytes.resize(size.next_multiple_of(BLOCK_BYTES), 0);
 
         let file = &self.files[self.generation as usize % 2];
         file.write(self.position, &[&bytes])?;
@@ -168,7 +168,7 @@ impl Journal {
 
     /// Begins the next generation, in the other file. Every segment must have been synced.
     pub fn restart(&mut self, whole_state: Round) -> Result<()> {
-        (self.generation, self.sequence_next, self.position) = (self.generation + 1, 0, SECTOR_BYTES as u64);
+        (self.generation, self.sequence_next, self.position) = (self.generation + 1, 0, BLOCK_BYTES as u64);
         self.append(&whole_state)?;
         self.position_end = self.capacity.max(2 * self.position);
         Ok(())
@@ -192,8 +192,8 @@ impl Frame {
         let mut header = file.get(position..position + HEADER_BYTES)?;
         let (checksum, size) = (header.get_u32_le(), header.get_u32_le() as usize);
         let (generation, sequence) = (header.get_u64_le(), header.get_u64_le());
-        // Every round takes a sector at least. Testing that first spares checksumming what is plainly payload.
-        if size < HEADER_BYTES || sequence >= (position / SECTOR_BYTES) as u64 || generation >> 48 != 0 {
+        // Every round takes a block at least. Testing that first spares checksumming what is plainly payload.
+        if size < HEADER_BYTES || sequence >= (position / BLOCK_BYTES) as u64 || generation >> 48 != 0 {
             return None;
         }
         let whole = crc_fast::crc32_iscsi(file.get(position + 4..position + size)?) ^ salt == checksum;

@@ -23,6 +23,8 @@ use super::{
     world::addresses,
 };
 
+const BLOCK_BYTES: usize = 4096;
+
 #[derive(Clone, Copy, Debug)]
 enum Fault {
     BadWeather,
@@ -258,12 +260,19 @@ fn vandalise(machine: &Machine) {
     if is_journal && Storage::open(Arc::new(disk.clone()), dir).and_then(|mut storage| storage.seal()).is_err() {
         return;
     }
-    match fastrand::u32(..4) {
+    // A journal's rounds are at the starts of its first blocks.
+    let blocks = if is_journal { 3 } else { usize::MAX };
+    let in_a_block = |harm: fn(&mut [u8])| {
+        disk.tamper(&path, |bytes| {
+            fastrand::choice(Vec::from_iter(bytes.chunks_mut(BLOCK_BYTES).take(blocks))).into_iter().for_each(harm);
+        });
+    };
+    match fastrand::u32(..5) {
         0 => drop(disk.remove(&path)),
         1 => disk.tamper(&path, |bytes| bytes.truncate(fastrand::usize(..=bytes.len()))),
-        // A journal's rounds are at its start.
-        _ if is_journal => disk.tamper(&path, |bytes| bytes.chunks_mut(2048).take(1).for_each(flip_bit)),
-        _ => disk.tamper(&path, |bytes| flip_bit(bytes)),
+        2 => in_a_block(|block| block.fill(0)),
+        _ if is_journal => in_a_block(|block| block.chunks_mut(512).take(1).for_each(flip_bit)),
+        _ => in_a_block(flip_bit),
     }
 }
 

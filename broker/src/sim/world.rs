@@ -81,7 +81,7 @@ impl World {
             disk_reserve: Some(16 << 10),
             transfer_rate: any([20_000, 1_000_000]),
             scrub_rate: any([5000, 50_000]),
-            journal_bytes: any([16 << 10, 64 << 10]),
+            journal_bytes: any([32 << 10, 128 << 10]),
             store_segment_bytes: any([500, 5000]),
             chunk_bytes: any([300, 3000]),
             coordinators: any([1, 2]),

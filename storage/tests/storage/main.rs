@@ -10,6 +10,7 @@ const SEGMENT: &str = "/data/logs/7/00000000000000000001.log";
 const INDEX: &str = "/data/logs/7/00000000000000000001.idx";
 /// The one in use after formatting and opening once.
 const JOURNAL: &str = "/data/journal-0";
+const BLOCK: usize = 4096;
 
 fn formatted(journal_bytes: u64) -> SimDisk {
     let disk = SimDisk::default();
@@ -159,8 +160,8 @@ fn a_bad_last_round_is_a_torn_write_until_it_is_sealed() {
         if sealed {
             storage.seal().unwrap();
         }
-        // The sectors hold the preamble, the first round, the creation, and then the two appends.
-        disk.tamper(Path::new(JOURNAL), |bytes| bytes[4 * 512 + 30] ^= 1);
+        // The blocks hold the preamble, the first round, the creation, and then the two appends.
+        disk.tamper(Path::new(JOURNAL), |bytes| bytes[4 * BLOCK + 30] ^= 1);
         match open(&disk) {
             Ok(storage) => assert_eq!((sealed, &read_all(&storage, LOG).unwrap()[..]), (false, &entries[..1])),
             Err(error) => assert!(sealed && matches!(error, Error::Damaged { .. }), "{error}"),
@@ -169,8 +170,21 @@ fn a_bad_last_round_is_a_torn_write_until_it_is_sealed() {
 }
 
 #[test]
+fn no_lost_block_of_a_sealed_journal_takes_an_entry_unnoticed() {
+    for block in 0..10 {
+        let (disk, mut storage, entries) = written(3, 10);
+        storage.seal().unwrap();
+        disk.tamper(Path::new(JOURNAL), |bytes| bytes[block * BLOCK..][..BLOCK].fill(0));
+        match open(&disk) {
+            Ok(storage) => assert_eq!(read_all(&storage, LOG).unwrap(), entries),
+            Err(error) => assert!(error.is_damage(), "{error}"),
+        }
+    }
+}
+
+#[test]
 fn a_damaged_journal_is_not_passed_over_for_the_older_one() {
-    let damages: [fn(&mut Vec<u8>); 2] = [|bytes| bytes[512 + 9] ^= 1, |bytes| bytes.truncate(1024)];
+    let damages: [fn(&mut Vec<u8>); 2] = [|bytes| bytes[BLOCK + 9] ^= 1, |bytes| bytes.truncate(2 * BLOCK)];
     for damage in damages {
         let (disk, ..) = written(2, 10);
         disk.tamper(Path::new(JOURNAL), damage);
@@ -226,8 +240,12 @@ fn a_newer_format_is_refused_by_name() {
 
 #[test]
 fn seeks_find_the_first_match_among_unordered_times_and_large_offsets() {
+    [1 << 31, 1 << 32].into_iter().for_each(seeks_across);
+}
+
+fn seeks_across(offset: u64) {
     let mut rng = fastrand::Rng::with_seed(3);
-    let base = u64::from(u32::MAX) - 2000;
+    let base = offset - 2000;
     let entries: Vec<_> = (1..=400)
         .map(|index| {
             let mut entry = entry(index, 1, rng.usize(..4000));
