@@ -183,25 +183,38 @@ def memory(cluster: Cluster, scale: float) -> bool:
     return all(broker.peak_resident_bytes() <= broker.budget_bytes() for broker in brokers)
 
 
+def restart_times(cluster: Cluster) -> list[float]:
+    times = []
+    # Each broker once: a second restart would find the recovery already done.
+    for broker in list(cluster.brokers.values()):
+        cluster.settle()
+        killed = time.monotonic()
+        broker.kill()
+        cluster.up()
+        times.append(time.monotonic() - killed)
+        if cluster.brokers[broker.id].pid == broker.pid:
+            raise Failure(f"dev up did not restart broker {broker.id}")
+    return times
+
+
 def restart(cluster: Cluster, scale: float) -> bool:
     """with 20 times the data, a killed broker takes under twice as long to serve again"""
     cluster.run("topic", "create", "data")
     size, medians = 200 * MB * scale, []
     for had, has in ((0, 1), (1, 20)):
         load_data(cluster, (has - had) * size)
-        times = []
-        # Each broker once: a second restart would find the recovery already done.
-        for broker in list(cluster.brokers.values()):
-            cluster.settle()
-            killed = time.monotonic()
-            broker.kill()
-            cluster.up()
-            times.append(time.monotonic() - killed)
-            if cluster.brokers[broker.id].pid == broker.pid:
-                raise Failure(f"dev up did not restart broker {broker.id}")
+        times = restart_times(cluster)
         medians.append(median(times))
         report(f"{has * size / MB:,.0f} MB: median {medians[-1]:.3f} s, of {listed(times, '.3f')}")
     report(f"ratio: {medians[1] / medians[0]:.2f}")
+
+    # A start does open every segment, however small.
+    partitions, rounds = 100, max(1, round(100 * scale))
+    cluster.run("topic", "create", "tiny", "--partitions", partitions, "--segment-bytes", 14)
+    for _ in range(rounds):
+        cluster.produce("tiny", ({"partition": partition, "value": "v"} for partition in range(partitions)))
+    times = restart_times(cluster)
+    report(f"{partitions * rounds:,} more segments: median {median(times):.3f} s, of {listed(times, '.3f')}")
     return medians[1] < 2 * medians[0]
 
 

@@ -1,9 +1,13 @@
 //! Damaged, lost and full disks.
 
-use std::{fs, sync::Arc};
+use std::{
+    fs,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use bytesize::ByteSize;
-use cauce_client::Record;
+use cauce_client::{ProducerOptions, Record};
 use cauce_record::{BatchBuilder, Compression};
 use cauce_storage::{Entry, OsDisk, Seek, Storage};
 use serde_json::json;
@@ -71,6 +75,29 @@ fn a_damaged_copy_and_a_missing_one_do_not_go_on_without_the_good_one() {
     assert_eq!(cluster.values("t"), [value]);
 }
 
+#[tokio::test(flavor = "multi_thread")]
+async fn a_replica_that_needs_a_whole_copy_goes_on_while_the_majority_needs_it() {
+    let cluster = Cluster::start();
+    cluster.run("topic create t --partitions 1 --compact --compaction-lag 0s");
+    cluster.produce("t", ["superseded", "compacted"].map(|value| json!({"key": "first", "value": value})));
+    eventually("it is compacted", || (1..=3).all(|broker| cluster.segments_with(broker, "superseded").is_empty()));
+    cluster.kill(&[3]);
+
+    let producer = cluster.client().await.producer("t", ProducerOptions::default()).await.unwrap();
+    let load = tokio::spawn(async move {
+        let began = Instant::now();
+        while began.elapsed() < Duration::from_secs(5) {
+            producer.send(Record::new("load").with_key("second")).await.unwrap();
+            tokio::task::yield_now().await;
+        }
+        producer.flush().await
+    });
+    cluster.damage(1, "compacted");
+    assert_eq!(cluster.values("t")[0], "compacted");
+    load.await.unwrap().unwrap();
+    eventually("it is repaired", || cluster.segments_with(1, "compacted").len() == 1);
+}
+
 /// In the end no broker has any of the files that it began with.
 #[tokio::test(flavor = "multi_thread")]
 async fn an_emptied_folder_a_lost_journal_and_a_garbled_identity_are_each_rebuilt_under_load() {
@@ -134,11 +161,12 @@ fn state_whose_log_has_been_trimmed_is_copied_to_a_broker_that_lost_or_damaged_i
             fs::remove_dir_all(store).unwrap();
         } else {
             let files = fs::read_dir(store).unwrap().map(|file| file.unwrap().path());
-            let table =
-                files.filter(|file| file.extension().is_some_and(|extension| extension == "sst")).min().unwrap();
-            let mut bytes = fs::read(&table).unwrap();
-            bytes[100] ^= 1;
-            fs::write(table, bytes).unwrap();
+            // Each table, since a kill during a compaction leaves one that is no longer in use, or not yet.
+            for table in files.filter(|file| file.extension().is_some_and(|extension| extension == "sst")) {
+                let mut bytes = fs::read(&table).unwrap();
+                bytes.iter_mut().take(1).for_each(|byte| *byte ^= 1);
+                fs::write(table, bytes).unwrap();
+            }
         }
         cluster.up();
         eventually("it has been copied", || cluster.status_of(broker, "repairs") == 1);
@@ -204,7 +232,7 @@ fn a_replica_too_full_to_take_entries_still_deletes_what_has_expired() {
 }
 
 #[test]
-fn of_two_folders_that_vanish_together_one_is_kept_on_so_that_it_can_come_back() {
+fn of_two_folders_that_vanish_together_neither_is_disowned_so_that_one_can_come_back() {
     let mut cluster = Cluster::with_brokers(5);
     cluster.run("topic create t --partitions 1");
     cluster.produce("t", [json!({"value": "kept"})]);
@@ -213,11 +241,9 @@ fn of_two_folders_that_vanish_together_one_is_kept_on_so_that_it_can_come_back()
     let (dir, unmounted) = (cluster.data_dir(2).to_owned(), cluster.data_dir(2).with_file_name("unmounted"));
     fs::remove_dir_all(cluster.data_dir(1)).and_then(|()| fs::rename(&dir, &unmounted)).unwrap();
 
-    let first = cluster.foreground(1);
-    eventually("the first has joined", || cluster.status_of(1, "reachable") == true);
-    let mut second = cluster.foreground(2);
-    assert!(second.says("would stop for good without this broker's old data folder"));
-    drop((first, second));
+    for broker in [2, 1] {
+        assert!(cluster.foreground(broker).says("could stop for good without this broker's old data folder"));
+    }
     fs::remove_dir_all(&dir).and_then(|()| fs::rename(&unmounted, &dir)).unwrap();
     cluster.up();
     cluster.verify();

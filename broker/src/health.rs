@@ -71,6 +71,13 @@ impl Survey {
         standings.max_by_key(|(applied, _)| *applied).map(|(_, standing)| &standing.membership.voters[..])
     }
 
+    /// Whether the voters that run on other brokers are a majority.
+    pub fn can_spare(&self, placement: &Placement, broker: BrokerId) -> bool {
+        let runs = |voter| self.account(placement, voter).is_some_and(|account| account.standing.is_some());
+        let voters = self.voters(placement).unwrap_or_default();
+        2 * voters.iter().filter(|&&voter| broker_of(voter) != broker && runs(voter)).count() > voters.len()
+    }
+
     pub fn health(&self, placement: &Placement) -> Health {
         // A leader that has been deposed may not know it yet.
         let leaders = placement::all(placement).filter_map(|replica| {

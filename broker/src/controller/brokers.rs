@@ -103,8 +103,8 @@ pub(super) async fn join(broker: &Broker, edit: &mut Edit<'_>, join: Join) -> Re
     // The old folder may be on a disk that is only not mounted, and disowning it cannot be undone.
     if let Some(role) = find_dependant(broker, &edit.catalog, id).await {
         return Err(Error::unavailable(format_args!(
-            "{role} has lost another replica lately, and would stop for good without this broker's old data folder: mount \
-             that, or wait for the repair, or delete what cannot be repaired"
+            "{role} has another replica that is down or lost, and could stop for good without this broker's old data folder: \
+             mount that, or bring the other back, or delete what cannot be repaired"
         )));
     }
     record(edit, id)?.incarnation = incarnation;
@@ -113,27 +113,20 @@ pub(super) async fn join(broker: &Broker, edit: &mut Edit<'_>, join: Join) -> Re
     Ok(CommandResult::default())
 }
 
-/// A group that has lost another replica, and whose majority depends on this broker's present folder.
+/// A group whose majority depends on this broker's present folder. Another broker that is down may have lost its own.
 async fn find_dependant<'a>(broker: &Broker, catalog: &'a Catalog, id: BrokerId) -> Option<&'a Role> {
     let is_lost =
         |replica: &Replica| catalog.broker(replica.broker).is_ok_and(|now| now.incarnation != replica.incarnation);
-    let is_weakened = |role: &&Role| {
-        let placement = role.placement();
-        placement::all(placement).any(|replica| replica.broker == id && !is_lost(replica))
-            && placement.leaving.iter().any(|replica| replica.broker != id && is_lost(replica))
-    };
-    let weakened: Vec<_> = catalog.roles().filter(is_weakened).collect();
-    if weakened.is_empty() {
-        return None;
-    }
-    // Only the groups themselves know which of those replicas ever came to vote.
     let survey = Survey::take(broker, catalog).await;
-    weakened.into_iter().find(|role| {
-        survey.voters(role.placement()).is_none_or(|voters| {
-            let voting = || placement::all(role.placement()).filter(|replica| voters.contains(&replica.id));
-            voting().any(|replica| replica.broker == id && !is_lost(replica))
-                && 2 * voting().filter(|replica| replica.broker == id || is_lost(replica)).count() >= voters.len()
-        })
+    catalog.roles().find(|role| {
+        let placement = role.placement();
+        // A smaller group never has one to spare, and must not keep the broker out. Its last copy is kept, though.
+        let is_guarded = placement.replicas.len() >= 3 || placement.leaving.iter().any(is_lost);
+        // Only the group itself knows which of its replicas ever came to vote.
+        let votes = |replica: &Replica| survey.voters(placement).is_none_or(|voters| voters.contains(&replica.id));
+        is_guarded
+            && placement::all(placement).any(|replica| replica.broker == id && !is_lost(replica) && votes(replica))
+            && !survey.can_spare(placement, id)
     })
 }
 

@@ -57,11 +57,13 @@ impl Node {
     }
 
     /// Puts a snapshot in use, unless that would go back on an entry that the replica has acknowledged. Returns whether it
-    /// did.
-    pub fn install(&mut self, group: GroupId, replica: ReplicaId, mut copy: Copy) -> bool {
-        let Some(need) = self.directory.need(group).filter(|need| need.replica == replica) else { return false };
+    /// did. If `may_stop`, the replica then stops all the same, so that the next snapshot is not outrun too.
+    pub fn install(&mut self, group: GroupId, replica: ReplicaId, mut copy: Copy, may_stop: bool) -> bool {
+        if self.directory.need(group).is_none_or(|need| need.replica != replica) {
+            return false;
+        }
         let suffices = |remains: Remains| copy.snapshot.position() >= remains.last;
-        if need.cause == Cause::Damaged || self.host.remains(group).is_some_and(suffices) {
+        if may_stop || self.host.remains(group).is_some_and(suffices) {
             self.halt(group);
         }
         let Some(halted) = self.halted.get_mut(&group).filter(|halted| halted.installing.is_none()) else {

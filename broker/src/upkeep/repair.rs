@@ -18,6 +18,7 @@ use super::{Borrower, Order};
 use crate::{
     broker::{Broker, blocking},
     catalog::{METADATA_GROUP, Role},
+    health::Survey,
     node::{Cause, Need},
 };
 
@@ -95,6 +96,10 @@ impl Workshop {
             }
         };
 
+        // If the others cannot commit without this replica, no snapshot would ever reach what it has stopped at.
+        let may_stop = need.cause == Cause::Damaged
+            && broker.directory().replica(group).is_some()
+            && Survey::take(broker, &broker.catalog()).await.can_spare(role.placement(), broker.id);
         let Position { term, index } = broker.node.visit(move |node| node.position_wanted(group)).await?;
         let order = Order {
             request: BorrowRequest { group, replica: need.replica, term, index, bytes_max: 0 },
@@ -102,7 +107,7 @@ impl Workshop {
             segment_bytes: role.segment_bytes(broker.platform.tuning.store_segment_bytes),
         };
         let (copy, site) = self.borrower.fetch(lender, order, proceed).await?;
-        if !broker.node.visit(move |node| node.install(group, need.replica, copy)).await? {
+        if !broker.node.visit(move |node| node.install(group, need.replica, copy, may_stop)).await? {
             self.borrower.discard(order, site).await;
             return Err(Error::unavailable("the replica got ahead of the snapshot"));
         }

@@ -96,7 +96,7 @@ async fn examine(broker: &Broker, group: GroupId, seek: Seek, bytes_max: usize) 
     }
 }
 
-/// `false` if no peer ever can.
+/// `false` if no peer ever can, or if the file cannot be written: a later read might see bytes that the disk has not.
 async fn mend(broker: &Broker, group: GroupId, wound: &Arc<Wound>) -> Result<bool> {
     let (peers, mut outcome) = (broker.catalog().role(group).map(|role| broker.peers_of(role)), None);
     for peer in peers.unwrap_or_default() {
@@ -104,7 +104,9 @@ async fn mend(broker: &Broker, group: GroupId, wound: &Arc<Wound>) -> Result<boo
             Ok(chunk) => {
                 let entries = chunk.entries.into_iter().map(peer::from_wire).collect::<Result<Vec<_>>>()?;
                 let (reader, wound) = (broker.reader.clone(), wound.clone());
-                return blocking(move || reader.mend(group, &wound, &entries).map_err(Error::internal)).await;
+                let mended = blocking(move || reader.mend(group, &wound, &entries).map_err(Error::internal)).await;
+                let report = |error: &Error| tracing::error!(group, %error, "cannot mend a log");
+                return Ok(mended.inspect_err(report).unwrap_or(false));
             }
             Err(error) if error.reason() == Reason::OffsetOutOfRange => outcome = Some(false),
             Err(_) => {}
