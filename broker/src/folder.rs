@@ -85,6 +85,12 @@ impl Folder<'_> {
         let mut identity = Identity { format: FORMAT, cluster_id, broker: self.broker, incarnation, checksum: 0 };
         identity.checksum = identity.sum();
         self.write(IDENTITY, toml::to_string(&identity)?.as_bytes())?;
+        self.sync()
+    }
+
+    /// Makes the folder and the names in it, or their absence, survive a power cut.
+    pub fn sync(&self) -> Result<()> {
+        self.disk.sync_dir(self.dir)?;
         Ok(self.dir.parent().map_or(Ok(()), |parent| self.disk.sync_dir(parent))?)
     }
 

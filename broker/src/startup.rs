@@ -105,6 +105,9 @@ async fn attempt(platform: &Arc<Platform>) -> Result<Option<(Arc<Broker>, Loops)
         }
         Found::Nothing(damage) => {
             require_peers(platform, &damage)?;
+            // A power cut must not bring back a deleted file, and with it a folder that has been disowned.
+            let syncer = platform.clone();
+            blocking(move || syncer.folder().sync()).await.context("cannot sync the data folder")?;
             let (incarnation, platform) = (join(platform).await?, platform.clone());
             blocking(move || {
                 platform.folder().format(platform.tuning.journal_bytes)?;
