@@ -145,6 +145,10 @@ impl Broker {
     pub async fn digest_log(&self, LogDigestRequest { group, offset, end }: LogDigestRequest) -> Result<LogDigest> {
         let (replica, chunk_bytes) = (self.directory().sound_replica(group)?, self.platform.tuning.chunk_bytes);
         let progress = replica.progress()?;
+        // One that has restarted since the mark may not have applied that far again.
+        if progress.bounds.end < end {
+            return Err(Error::unavailable("its replica is behind"));
+        }
         let mut tally =
             Tally { digest: Context::new(&SHA256), records: 0, offset, end, room: DIGEST_CHUNKS * chunk_bytes };
         while tally.room > 0 && tally.offset < end && !progress.bounds.is_dirty() {
