@@ -251,6 +251,33 @@ fn of_two_folders_that_vanish_together_neither_is_disowned_so_that_one_can_come_
 }
 
 #[test]
+fn a_broker_that_stops_just_after_it_was_let_in_keeps_its_place_until_it_loses_votes() {
+    let mut cluster = Cluster::start();
+    let joins =
+        |cluster: &Cluster| cluster.lines("audit list").iter().filter(|entry| entry["action"] == "join").count();
+    let dir = cluster.data_dir(3).to_owned();
+    let lose_journal = || Storage::NAMES[..2].iter().for_each(|name| fs::remove_file(dir.join(name)).unwrap());
+    cluster.verify();
+    cluster.kill(&[3]);
+    lose_journal();
+    // With a file in that folder's place, the broker fails right after its join has committed.
+    fs::write(dir.join("set-aside"), "").unwrap();
+    assert!(cluster.foreground(3).says("cannot prepare the data folder"));
+    cluster.run("topic create founded-on-it");
+
+    fs::remove_file(dir.join("set-aside")).unwrap();
+    cluster.up();
+    cluster.verify();
+    assert_eq!(joins(&cluster), 1);
+
+    cluster.kill(&[3]);
+    lose_journal();
+    cluster.up();
+    cluster.verify();
+    assert_eq!(joins(&cluster), 2);
+}
+
+#[test]
 fn verify_fails_for_a_broker_that_is_down_and_for_a_record_altered_with_its_checksums() {
     let mut cluster = Cluster::start();
     cluster.run("topic create t --partitions 1 --segment-bytes 14");

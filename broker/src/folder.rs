@@ -12,6 +12,8 @@ use serde::{Deserialize, Serialize};
 
 const IDENTITY: &str = "identity.toml";
 const IDENTITY_BYTES_MAX: usize = 4096;
+/// Holds the incarnation under which the folder asks to join, from before it asks until it is first used.
+const JOINING: &str = "joining";
 /// The version of the folder's layout.
 const FORMAT: u32 = 1;
 /// RocksDB's folder within it.
@@ -70,6 +72,27 @@ impl Folder<'_> {
         Ok(u64::from_str_radix(&identity.incarnation, 16).ok())
     }
 
+    /// The incarnation to join under. It is the same after a crash, since the cluster may already count on this folder.
+    pub fn begin_joining(&self) -> Result<u64> {
+        let file = self.disk.open(&self.dir.join(JOINING), Access::Write)?;
+        // A garbled number is only another random one.
+        let mut incarnation = file.read(0, size_of::<u64>())?[..].try_into().map_or(0, u64::from_le_bytes);
+        if incarnation == 0 {
+            incarnation = fastrand::u64(1..);
+            file.write(0, &[&incarnation.to_le_bytes()])?;
+        }
+        file.sync()?;
+        // Nor must a power cut bring back a deleted file, and with it a folder that has been disowned.
+        self.sync()?;
+        Ok(incarnation)
+    }
+
+    /// Must precede the first vote: a folder that loses its votes needs a new incarnation.
+    pub fn end_joining(&self) -> Result<()> {
+        self.disk.remove(&self.dir.join(JOINING))?;
+        Ok(self.disk.sync_dir(self.dir)?)
+    }
+
     /// Sets aside what a broker has left in it, and makes an empty journal. [`claim`](Self::claim) must follow.
     pub fn format(&self, journal_bytes: u64) -> Result<()> {
         self.disk.create_dir(self.dir)?;
@@ -89,7 +112,7 @@ impl Folder<'_> {
     }
 
     /// Makes the folder and the names in it, or their absence, survive a power cut.
-    pub fn sync(&self) -> Result<()> {
+    fn sync(&self) -> Result<()> {
         self.disk.sync_dir(self.dir)?;
         Ok(self.dir.parent().map_or(Ok(()), |parent| self.disk.sync_dir(parent))?)
     }

@@ -105,13 +105,18 @@ async fn attempt(platform: &Arc<Platform>) -> Result<Option<(Arc<Broker>, Loops)
         }
         Found::Nothing(damage) => {
             require_peers(platform, &damage)?;
-            // A power cut must not bring back a deleted file, and with it a folder that has been disowned.
-            let syncer = platform.clone();
-            blocking(move || syncer.folder().sync()).await.context("cannot sync the data folder")?;
-            let (incarnation, platform) = (join(platform).await?, platform.clone());
+            let (joiner, formatter) = (platform.clone(), platform.clone());
+            let incarnation =
+                blocking(move || joiner.folder().begin_joining()).await.context("cannot write to the data folder")?;
+            join(platform, incarnation).await?;
             blocking(move || {
-                platform.folder().format(platform.tuning.journal_bytes)?;
-                platform.folder().claim(incarnation)
+                let folder = formatter.folder();
+                // A disk may have been mounted there meanwhile, and two folders must never share an incarnation.
+                if folder.begin_joining()? == incarnation {
+                    folder.format(formatter.tuning.journal_bytes)?;
+                    folder.claim(incarnation)?;
+                }
+                anyhow::Ok(())
             })
             .await
             .context("cannot prepare the data folder")?;
@@ -145,6 +150,7 @@ fn recover(platform: &Platform) -> Result<Found> {
         Err(damage) if damage.is_damage() => return Ok(Found::Nothing(damage.to_string())),
         opened => opened?,
     };
+    platform.folder().end_joining()?;
     let database = Arc::new(Database::new((platform.open_engine)(&platform.dir.join(STORE_DIR))?));
     let metadata = match storage.logs().find(|&(group, _)| group == METADATA_GROUP) {
         Some((group, log)) => replay(group, false, log, &storage, &database)?,
@@ -171,9 +177,9 @@ fn require_peers(platform: &Platform, damage: &str) -> Result<()> {
     Ok(())
 }
 
-/// Has the cluster give this broker's place to a new incarnation. Until then, nothing in the folder is touched.
-async fn join(platform: &Platform) -> Result<u64> {
-    let (broker, incarnation) = (platform.id, fastrand::u64(1..));
+/// Has the cluster give this broker's place to a new incarnation. Until then, the folder keeps all that it has.
+async fn join(platform: &Platform, incarnation: u64) -> Result<()> {
+    let broker = platform.id;
     for tries in 1.. {
         let cluster = discover(platform).await;
         let replaces = cluster.brokers.iter().find(|found| found.id == broker).map_or(0, |found| found.incarnation);
@@ -181,7 +187,7 @@ async fn join(platform: &Platform) -> Result<u64> {
         let mut obstacles = String::new();
         for peer in cluster.brokers.iter().filter(|peer| peer.id != broker) {
             match peer::ask(&*platform.network, peer.id, command.clone()).await {
-                Ok(_) => return Ok(incarnation),
+                Ok(_) => return Ok(()),
                 Err(error) if error.reason() == Reason::NotFound => bail!(Removed(broker)),
                 Err(error) if error.reason() == Reason::AlreadyExists => {
                     bail!("broker {broker} cannot join the cluster: {error}")
