@@ -241,10 +241,11 @@ fn of_two_folders_that_vanish_together_neither_is_disowned_so_that_one_can_come_
     let (dir, unmounted) = (cluster.data_dir(2).to_owned(), cluster.data_dir(2).with_file_name("unmounted"));
     fs::remove_dir_all(cluster.data_dir(1)).and_then(|()| fs::rename(&dir, &unmounted)).unwrap();
 
-    for broker in [2, 1] {
-        assert!(cluster.foreground(broker).says("could stop for good without this broker's old data folder"));
-    }
+    let mut waiting = [1, 2].map(|broker| cluster.foreground(broker));
+    assert!(waiting.iter_mut().all(|it| it.says("could stop for good without this broker's old data folder")));
     fs::remove_dir_all(&dir).and_then(|()| fs::rename(&unmounted, &dir)).unwrap();
+    assert!(waiting[1].says("as when a disk is mounted there"));
+    drop(waiting);
     cluster.up();
     cluster.verify();
     assert_eq!(cluster.values("t"), ["kept"]);

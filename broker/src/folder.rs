@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 
 const IDENTITY: &str = "identity.toml";
 const IDENTITY_BYTES_MAX: usize = 4096;
-/// Holds the incarnation under which the folder asks to join, from before it asks until it is first used.
+/// The identity under which the folder asks to join, until it has been let in.
 const JOINING: &str = "joining";
 /// The version of the folder's layout.
 const FORMAT: u32 = 1;
@@ -45,46 +45,30 @@ impl Folder<'_> {
     /// A random number that a folder which takes this one's place does not share. Replicas are bound to it.
     /// `None` if the folder is empty, or the file that says whose it is has been damaged.
     pub fn incarnation(&self) -> Result<Option<u64>> {
-        let (dir, path) = (self.dir.display(), self.dir.join(IDENTITY));
-        let bytes = match self.disk.open(&path, Access::Read).and_then(|file| file.read(0, IDENTITY_BYTES_MAX)) {
-            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
-            read => read.with_context(|| format!("cannot read {}", path.display()))?,
-        };
-        let table: toml::Table = toml::from_slice(&bytes).unwrap_or_default();
-        let format = table.get("format").and_then(toml::Value::as_integer).unwrap_or_default();
-        let identity = table.try_into::<Identity>().ok();
-        if identity.as_ref().is_some_and(|identity| identity.checksum != identity.sum()) {
-            return Ok(None);
-        }
-        ensure!(
-            format <= FORMAT.into(),
-            "the data folder {dir} has format version {format}, which this release cannot read: run a newer Cauce"
-        );
-        let Some(identity) = identity else { return Ok(None) };
-        ensure!(
-            (identity.cluster_id.as_str(), identity.broker) == (self.cluster_id, self.broker),
-            "the data folder {dir} belongs to broker {} of cluster {}, not to broker {} of cluster {}: correct data_dir",
-            identity.broker,
-            identity.cluster_id,
-            self.broker,
-            self.cluster_id
-        );
-        Ok(u64::from_str_radix(&identity.incarnation, 16).ok())
+        self.read_identity(IDENTITY)
     }
 
     /// The incarnation to join under. It is the same after a crash, since the cluster may already count on this folder.
     pub fn begin_joining(&self) -> Result<u64> {
-        let file = self.disk.open(&self.dir.join(JOINING), Access::Write)?;
-        // A garbled number is only another random one.
-        let mut incarnation = file.read(0, size_of::<u64>())?[..].try_into().map_or(0, u64::from_le_bytes);
-        if incarnation == 0 {
-            incarnation = fastrand::u64(1..);
-            file.write(0, &[&incarnation.to_le_bytes()])?;
-        }
-        file.sync()?;
-        // Nor must a power cut bring back a deleted file, and with it a folder that has been disowned.
-        self.sync()?;
-        Ok(incarnation)
+        let incarnation = self.read_identity(JOINING)?.unwrap_or_else(|| fastrand::u64(1..));
+        // Even if it was there, as its sync may have failed. Nor must a power cut bring back a folder that is disowned.
+        self.write_identity(JOINING, incarnation).map(|()| incarnation)
+    }
+
+    /// Fails if another folder has taken this one's place since then. It may be the very one that joining would disown.
+    pub fn check_joining(&self, incarnation: u64) -> Result<()> {
+        ensure!(
+            self.read_identity(JOINING)? == Some(incarnation),
+            "the data folder {} has changed, as when a disk is mounted there: start the broker again",
+            self.dir.display()
+        );
+        Ok(())
+    }
+
+    /// Takes the place of [`claim`](Self::claim) for a folder that has joined. It renames, so that no two share an incarnation.
+    pub fn admit(&self) -> Result<()> {
+        self.disk.rename(&self.dir.join(JOINING), &self.dir.join(IDENTITY))?;
+        self.sync()
     }
 
     /// Must precede the first vote: a folder that loses its votes needs a new incarnation.
@@ -93,7 +77,7 @@ impl Folder<'_> {
         Ok(self.disk.sync_dir(self.dir)?)
     }
 
-    /// Sets aside what a broker has left in it, and makes an empty journal. [`claim`](Self::claim) must follow.
+    /// Sets aside what a broker has left in it, and makes an empty journal. It is nobody's until claimed or admitted.
     pub fn format(&self, journal_bytes: u64) -> Result<()> {
         self.disk.create_dir(self.dir)?;
         // The identity goes first, so that an interruption leaves a folder that is nobody's.
@@ -104,11 +88,7 @@ impl Folder<'_> {
 
     /// Marks the folder as complete. Everything else in it must already be durable.
     pub fn claim(&self, incarnation: u64) -> Result<()> {
-        let (cluster_id, incarnation) = (self.cluster_id.to_owned(), format!("{incarnation:016x}"));
-        let mut identity = Identity { format: FORMAT, cluster_id, broker: self.broker, incarnation, checksum: 0 };
-        identity.checksum = identity.sum();
-        self.write(IDENTITY, toml::to_string(&identity)?.as_bytes())?;
-        self.sync()
+        self.write_identity(IDENTITY, incarnation)
     }
 
     /// Makes the folder and the names in it, or their absence, survive a power cut.
@@ -136,6 +116,42 @@ impl Folder<'_> {
         Ok(self.disk.remove(&self.dir.join(ASIDE_DIR))?)
     }
 
+    fn read_identity(&self, name: &str) -> Result<Option<u64>> {
+        let (dir, path) = (self.dir.display(), self.dir.join(name));
+        let bytes = match self.disk.open(&path, Access::Read).and_then(|file| file.read(0, IDENTITY_BYTES_MAX)) {
+            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
+            read => read.with_context(|| format!("cannot read {}", path.display()))?,
+        };
+        let table: toml::Table = toml::from_slice(&bytes).unwrap_or_default();
+        let format = table.get("format").and_then(toml::Value::as_integer).unwrap_or_default();
+        let identity = table.try_into::<Identity>().ok();
+        if identity.as_ref().is_some_and(|identity| identity.checksum != identity.sum()) {
+            return Ok(None);
+        }
+        ensure!(
+            format <= FORMAT.into(),
+            "the data folder {dir} has format version {format}, which this release cannot read: run a newer Cauce"
+        );
+        let Some(identity) = identity else { return Ok(None) };
+        ensure!(
+            (identity.cluster_id.as_str(), identity.broker) == (self.cluster_id, self.broker),
+            "the data folder {dir} belongs to broker {} of cluster {}, not to broker {} of cluster {}: correct data_dir",
+            identity.broker,
+            identity.cluster_id,
+            self.broker,
+            self.cluster_id
+        );
+        Ok(u64::from_str_radix(&identity.incarnation, 16).ok())
+    }
+
+    fn write_identity(&self, name: &str, incarnation: u64) -> Result<()> {
+        let (cluster_id, incarnation) = (self.cluster_id.to_owned(), format!("{incarnation:016x}"));
+        let mut identity = Identity { format: FORMAT, cluster_id, broker: self.broker, incarnation, checksum: 0 };
+        identity.checksum = identity.sum();
+        self.write(name, toml::to_string(&identity)?.as_bytes())?;
+        self.sync()
+    }
+
     fn has(&self, name: &str) -> Result<bool> {
         Ok(self.disk.list(self.dir)?.iter().any(|found| found == name))
     }
@@ -152,6 +168,7 @@ impl Folder<'_> {
     fn write(&self, name: &str, bytes: &[u8]) -> Result<()> {
         let file = self.disk.open(&self.dir.join(name), Access::Write)?;
         file.write(0, &[bytes])?;
+        file.truncate(bytes.len() as u64)?;
         file.sync()?;
         Ok(self.disk.sync_dir(self.dir)?)
     }

@@ -111,12 +111,9 @@ async fn attempt(platform: &Arc<Platform>) -> Result<Option<(Arc<Broker>, Loops)
             join(platform, incarnation).await?;
             blocking(move || {
                 let folder = formatter.folder();
-                // A disk may have been mounted there meanwhile, and two folders must never share an incarnation.
-                if folder.begin_joining()? == incarnation {
-                    folder.format(formatter.tuning.journal_bytes)?;
-                    folder.claim(incarnation)?;
-                }
-                anyhow::Ok(())
+                folder.check_joining(incarnation)?;
+                folder.format(formatter.tuning.journal_bytes)?;
+                folder.admit()
             })
             .await
             .context("cannot prepare the data folder")?;
@@ -178,7 +175,7 @@ fn require_peers(platform: &Platform, damage: &str) -> Result<()> {
 }
 
 /// Has the cluster give this broker's place to a new incarnation. Until then, the folder keeps all that it has.
-async fn join(platform: &Platform, incarnation: u64) -> Result<()> {
+async fn join(platform: &Arc<Platform>, incarnation: u64) -> Result<()> {
     let broker = platform.id;
     for tries in 1.. {
         let cluster = discover(platform).await;
@@ -186,6 +183,8 @@ async fn join(platform: &Platform, incarnation: u64) -> Result<()> {
         let command = Command { kind: Some(Kind::Join(Join { broker, incarnation, replaces })), deed: None };
         let mut obstacles = String::new();
         for peer in cluster.brokers.iter().filter(|peer| peer.id != broker) {
+            let checker = platform.clone();
+            blocking(move || checker.folder().check_joining(incarnation)).await?;
             match peer::ask(&*platform.network, peer.id, command.clone()).await {
                 Ok(_) => return Ok(()),
                 Err(error) if error.reason() == Reason::NotFound => bail!(Removed(broker)),
