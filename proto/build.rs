@@ -30,12 +30,15 @@ fn main() -> Result<(), Box<dyn Error>> {
         .codec_path("crate::codec::Codec")
         .bytes(".")
         .boxed(".cauce.internal.v1.Order.kind.reject")
+        .boxed(".cauce.internal.v1.Order.kind.kafka")
+        .boxed(".cauce.internal.v1.Receipt.kafka")
         // A call or its answer is moved a few times and never kept, so a box would only add an allocation.
         .type_attribute("cauce.internal.v1.Request.kind", "#[allow(clippy::large_enum_variant)]")
         .type_attribute("cauce.internal.v1.Response.kind", "#[allow(clippy::large_enum_variant)]")
         .btree_map(".")
         .type_attribute("cauce.internal.v1.Writer.id", "#[derive(PartialOrd, Ord)]")
         .type_attribute("cauce.internal.v1.Origin", "#[derive(PartialOrd, Ord)]")
+        .type_attribute("cauce.internal.v1.Slot", "#[derive(PartialOrd, Ord)]")
         .type_attribute("cauce.v1.Permission", "#[derive(PartialOrd, Ord)]")
         .compile_fds(all)?;
     Ok(())

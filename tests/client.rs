@@ -12,7 +12,7 @@ use crate::cluster::Cluster;
 async fn every_codec_round_trips_and_receipts_give_the_true_offsets() {
     let cluster = Cluster::start();
     let client = cluster.client().await;
-    for codec in [Compression::None, Compression::Lz4, Compression::Zstd] {
+    for codec in Compression::ALL {
         let topic = codec.to_string();
         client.create_topic(NewTopic::new(&topic)).await.unwrap();
         let options =

@@ -17,6 +17,7 @@ mod history;
 mod https;
 mod ids;
 mod joins;
+mod kafka;
 mod management;
 mod members;
 mod nexmark;

@@ -51,6 +51,7 @@ pub struct Addresses {
     pub grpc: Address,
     pub peer: Address,
     pub http: Address,
+    pub kafka: Address,
 }
 
 /// Where it listens. The ports are those of its addresses.
@@ -65,17 +66,22 @@ pub struct Exposure {
 pub struct Layout(pub PathBuf);
 
 impl Addresses {
-    /// Clients at `grpc`, and the other two listeners on the next ports.
+    /// Clients at `grpc`, and the other three listeners on the next ports.
     pub fn following(grpc: Address) -> Result<Self> {
         let at = |step| {
             anyhow::Ok(Address { port: grpc.port.checked_add(step).context("choose a lower port")?, ..grpc.clone() })
         };
-        Ok(Self { peer: at(1)?, http: at(2)?, grpc })
+        Ok(Self { peer: at(1)?, http: at(2)?, kafka: at(3)?, grpc })
+    }
+
+    /// In the order of their default ports.
+    pub fn all(&self) -> [&Address; 4] {
+        [&self.grpc, &self.peer, &self.http, &self.kafka]
     }
 
     /// A name is looked up only if there is a subnet to check it against. It blocks.
     pub fn check(&self, subnet: Option<IpNet>, exposure: Exposure) -> Result<()> {
-        for address in [&self.grpc, &self.peer] {
+        for address in [&self.grpc, &self.peer, &self.kafka] {
             let ips = match address.ip() {
                 None if subnet.is_some() => {
                     let found = address.to_string().to_socket_addrs();
@@ -170,7 +176,7 @@ impl Outfitter<'_> {
             fs::rename(&dir, dir.with_added_extension(format!("replaced-{}", SystemClock.now())))?;
         }
         let keyring = Keyring::create(&dir.join(TLS_DIR), key_pem, access)?;
-        let [grpc, peer, http] = [&addresses.grpc, &addresses.peer, &addresses.http].map(|address| {
+        let [grpc, peer, http, kafka] = addresses.all().map(|address| {
             SocketAddr::new(listen.or(address.ip()).unwrap_or(Ipv4Addr::UNSPECIFIED.into()), address.port)
         });
         let others = self.members.iter().filter(|(other, _)| *other != id);
@@ -184,7 +190,7 @@ impl Outfitter<'_> {
             transfer_rate: Config::transfer_rate_default(),
             scrub_rate: Config::scrub_rate_default(),
             allow_public,
-            listen: Listen { grpc, peer, http },
+            listen: Listen { grpc, peer, http, kafka },
             seeds: others.cloned().map(|(id, peer)| Seed { id, peer }).collect(),
         };
         write_private(&self.layout.config(id), &toml::to_string(&config)?)?;
@@ -251,6 +257,7 @@ pub(crate) fn first_record(id: String, brokers: &[Addresses]) -> ClusterRecord {
         grpc_address: addresses.grpc.to_string(),
         peer_address: addresses.peer.to_string(),
         http_address: addresses.http.to_string(),
+        kafka_address: addresses.kafka.to_string(),
         ..BrokerRecord::default()
     };
     let brokers: Vec<_> = (1..).zip(brokers).map(record).collect();

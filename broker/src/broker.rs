@@ -60,6 +60,7 @@ pub struct Broker {
     pub decoding_room: Room,
     /// For the records that members have rejected, on their way to a coordinator.
     pub rejection_room: Room,
+    pub roster_room: Room,
     /// Commands take turns, since each would end the session of the one before.
     pub control: tokio::sync::Mutex<()>,
     /// Samples of keys take turns, since each may hold many.
@@ -98,6 +99,7 @@ impl Broker {
             fetch_room: Room::new(budget.fetch),
             decoding_room: Room::new(budget.decoding),
             rejection_room: Room::new(budget.fetch / 2),
+            roster_room: Room::new(budget.rosters),
             control: Default::default(),
             sampling: Default::default(),
             leaders_seen: Mutex::default(),

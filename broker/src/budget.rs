@@ -1,4 +1,4 @@
-//! How a broker's one memory setting is shared out. What is left over is for code, stacks and connections.
+//! How a broker's one memory setting is shared out. Code, stacks and connections come on top.
 
 use std::sync::Arc;
 
@@ -37,6 +37,8 @@ pub struct Budget {
     pub requests: usize,
     /// Answers that clients have not read yet.
     pub replies: usize,
+    /// What coordinators keep of Kafka's clients: their subscriptions, assignments and notes on offsets.
+    pub rosters: usize,
     /// These two are counts: of clients' connections, and of their calls under way.
     pub connections: usize,
     pub calls: usize,
@@ -81,6 +83,7 @@ impl Budget {
             compaction: thirty_seconds(1),
             requests: thirty_seconds(1),
             replies: thirty_seconds(1),
+            rosters: thirty_seconds(1) / 2,
             connections: bytes as usize >> 19,
             calls: bytes as usize >> 16,
         }
@@ -88,6 +91,7 @@ impl Budget {
 }
 
 /// A share of the memory budget, handed out first come, first served.
+#[derive(Clone)]
 pub struct Room {
     bytes: usize,
     free: Arc<Semaphore>,

@@ -62,6 +62,8 @@ pub struct Listen {
     pub peer: SocketAddr,
     /// For the management API.
     pub http: SocketAddr,
+    /// For Kafka's clients.
+    pub kafka: SocketAddr,
 }
 
 impl Config {
@@ -91,9 +93,10 @@ impl Config {
 
     /// Fails if it is to listen, or be reached as `advertised` says, on a public address without the setting for that.
     pub(crate) fn check_private(&self, advertised: &BrokerRecord) -> Result<()> {
-        let reached =
-            [&advertised.grpc_address, &advertised.peer_address].map(|text| text.parse::<Address>().ok()?.ip());
-        let ips = [self.listen.grpc.ip(), self.listen.peer.ip()].into_iter().chain(reached.into_iter().flatten());
+        let reached = [&advertised.grpc_address, &advertised.peer_address, &advertised.kafka_address]
+            .map(|text| text.parse::<Address>().ok()?.ip());
+        let Listen { grpc, peer, kafka, .. } = self.listen;
+        let ips = [grpc.ip(), peer.ip(), kafka.ip()].into_iter().chain(reached.into_iter().flatten());
         for ip in ips.filter(|_| !self.allow_public) {
             ensure!(
                 !is_public(ip),

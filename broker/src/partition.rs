@@ -1,10 +1,10 @@
 //! What a partition knows beyond its entries: where it starts and ends, and how far each writer has come.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, mem};
 
 use anyhow::bail;
 use cauce_proto::{
-    Error, Reason, Result,
+    Error, Reason, Result, Subject,
     internal::{
         BatchTags, Cleaning, CompactTags, Compaction, PartitionState, Pledge, Tide, TrimTags, Writer, WriterState,
         WrittenBatch, writer::Id,
@@ -23,6 +23,8 @@ const PRODUCER_MS: i64 = 24 * 60 * MINUTE_MS;
 const PRODUCER_MS_MIN: i64 = 15 * MINUTE_MS;
 const PRODUCERS_MANY: usize = 256;
 const PRODUCERS_MAX: usize = 16_384;
+/// The sequence of one of Kafka's producers wraps around to 0 here.
+const KAFKA_SEQUENCES: u64 = 1 << 31;
 
 /// A replica keeps one as of its applied entries. A leader keeps a second that includes its proposals.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -47,6 +49,8 @@ pub struct Bounds {
     pub ids_last: u64,
     /// Holds for the records from `end` on.
     pub tide: Tide,
+    /// How many records it has ever taken whose key belonged in another partition.
+    pub misplaced: u64,
 }
 
 impl Bounds {
@@ -71,11 +75,15 @@ impl Partition {
     pub fn admit(&self, tags: &BatchTags, count: u32, now: i64) -> Result<Admission> {
         let Some(id) = writer_of(tags) else { return Ok(Admission::New) };
         let (sequence, count, known) = (tags.sequence, count.saturating_add(tags.duplicates), self.writers.get(id));
-        let expected = known.map_or(0, |writer| writer.sequence_next);
+        if known.is_some_and(|writer| tags.epoch < writer.epoch) {
+            return Err(Error::new(Reason::Fenced, "the producer has written here under a later epoch"));
+        }
+        let current = known.filter(|writer| writer.epoch == tags.epoch);
+        let expected = current.map_or(0, |writer| writer.sequence_next);
         if sequence == expected {
             let active = || self.writers.values().filter(|writer| now - writer.append_time < PRODUCER_MS_MIN).count();
             if known.is_none()
-                && matches!(id, Id::Producer(_))
+                && !matches!(id, Id::Task(_))
                 && self.writers.len() >= PRODUCERS_MAX
                 && active() >= PRODUCERS_MAX
             {
@@ -86,9 +94,11 @@ impl Partition {
             return Ok(Admission::New);
         }
 
-        let mut recent = known.iter().flat_map(|writer| &writer.recent);
+        let mut recent = current.iter().flat_map(|writer| &writer.recent);
         let repeat = match id {
-            Id::Producer(_) => recent.find(|batch| (batch.sequence, batch.count) == (sequence, count)).copied(),
+            Id::Producer(_) | Id::Kafka(_) => {
+                recent.find(|batch| (batch.sequence, batch.count) == (sequence, count)).copied()
+            }
             // A task may resend its whole outbox, and needs no offsets.
             Id::Task(_) if sequence.saturating_add(count.into()) <= expected => {
                 recent.next_back().map(|&last| WrittenBatch { offset: 0, ..last })
@@ -97,10 +107,11 @@ impl Partition {
         };
         repeat.map(|batch| Admission::Repeat { offset: batch.offset, index: batch.index }).ok_or_else(|| {
             let remedy = "send the missing records first, or start again from 0 under a new producer name";
-            Error::new(
+            let error = Error::new(
                 Reason::OutOfSequence,
                 format_args!("the next sequence number is {expected}, not {sequence}: {remedy}"),
-            )
+            );
+            if known.is_none() { error.about(Subject::Producer) } else { error }
         })
     }
 
@@ -146,6 +157,7 @@ impl Partition {
 
     fn note_tags(&mut self, index: u64, envelope: &Envelope) -> anyhow::Result<()> {
         let tags = BatchTags::decode(envelope.tags.clone())?;
+        self.bounds.misplaced += u64::from(tags.misplaced);
         if !tags.ids.is_empty() {
             let Bounds { ids_first, ids_last, .. } = &mut self.bounds;
             (*ids_first, *ids_last) = (if *ids_first == 0 { index } else { *ids_first }, index);
@@ -161,7 +173,11 @@ impl Partition {
         }
         let writer = self.writers.entry(id.clone()).or_default();
         let (sequence, count) = (tags.sequence, envelope.offset_count.saturating_add(tags.duplicates));
-        writer.sequence_next = sequence.saturating_add(count.into());
+        if mem::replace(&mut writer.epoch, tags.epoch) != tags.epoch {
+            writer.recent.clear();
+        }
+        let next = sequence.saturating_add(count.into());
+        writer.sequence_next = if matches!(id, Id::Kafka(_)) { next % KAFKA_SEQUENCES } else { next };
         writer.append_time = envelope.append_time;
         writer.recent.push(WrittenBatch { sequence, count, offset: envelope.offset, index });
         if writer.recent.len() > if matches!(id, Id::Task(_)) { 1 } else { BATCHES_REMEMBERED } {
@@ -175,7 +191,7 @@ impl Partition {
             writer: Some(Writer { id: Some(id.clone()) }),
             ..state.clone()
         };
-        let (Bounds { start, end, compaction, cleaning, ids_first, ids_last, tide }, writers) =
+        let (Bounds { start, end, compaction, cleaning, ids_first, ids_last, tide, misplaced }, writers) =
             (self.bounds, self.writers.iter().map(named).collect());
         PartitionState {
             start,
@@ -188,14 +204,14 @@ impl Partition {
             pledges: self.pledges().collect(),
             woken_at: self.pledges.woken_at,
             tide: Some(tide),
+            misplaced,
         }
     }
 
-    pub fn from_state(
-        PartitionState { start, end, writers, compaction, cleaning, ids_first, ids_last, pledges, woken_at, tide }: PartitionState,
-    ) -> Self {
-        let (compaction, cleaning) = (compaction.unwrap_or_default(), cleaning.unwrap_or_default());
-        let writers = writers.into_iter().filter_map(|mut state| Some((state.writer.take()?.id?, state)));
+    pub fn from_state(state: PartitionState) -> Self {
+        let PartitionState { start, end, ids_first, ids_last, pledges, woken_at, tide, misplaced, .. } = state;
+        let (compaction, cleaning) = (state.compaction.unwrap_or_default(), state.cleaning.unwrap_or_default());
+        let writers = state.writers.into_iter().filter_map(|mut state| Some((state.writer.take()?.id?, state)));
         Self {
             bounds: Bounds {
                 start: start.min(end),
@@ -205,6 +221,7 @@ impl Partition {
                 ids_first,
                 ids_last,
                 tide: tide.unwrap_or_default(),
+                misplaced,
             },
             writers: writers.collect(),
             pledges: Pledges::new(pledges, woken_at),
@@ -266,6 +283,31 @@ mod tests {
             let repeat = Admission::Repeat { offset: 10 * batch, index: batch + 1 };
             assert_eq!(partition.admit(&tags(&id, 10 * batch), 10, 0), Ok(repeat));
         }
+    }
+
+    #[test]
+    fn a_kafka_producer_begins_each_epoch_at_zero_and_its_sequence_wraps() {
+        let (mut partition, id) = (Partition::default(), Id::Kafka(7));
+        let mut write = |epoch, sequence, count| {
+            let tags = BatchTags { epoch, misplaced: 1, ..tags(&id, sequence) };
+            let admission = partition.admit(&tags, count, 0).map_err(|error| (error.reason(), error.subject()))?;
+            if admission == Admission::New {
+                let (offset, tags) = (partition.bounds.end, tags.encode_to_vec().into());
+                let envelope = Envelope { kind: kind::BATCH, offset, offset_count: count, tags, ..Envelope::default() };
+                partition.apply(1, &envelope).unwrap();
+                partition = Partition::from_state(partition.state());
+            }
+            Ok(admission == Admission::New)
+        };
+        assert_eq!(write(0, 5, 1), Err((Reason::OutOfSequence, Some(Subject::Producer))));
+        assert_eq!([write(0, 0, 5), write(0, 5, 5), write(0, 0, 5)], [Ok(true), Ok(true), Ok(false)]);
+        assert_eq!([write(1, 10, 5), write(1, 5, 5)], [Err((Reason::OutOfSequence, None)); 2]);
+        assert_eq!(
+            [write(1, 0, 5), write(1, 5, 5), write(0, 10, 5)],
+            [Ok(true), Ok(true), Err((Reason::Fenced, None))]
+        );
+        assert_eq!([write(1, 10, (1 << 31) - 7), write(1, 3, 1)], [Ok(true), Ok(true)]);
+        assert_eq!(partition.bounds.misplaced, 6);
     }
 
     #[test]

@@ -57,6 +57,23 @@ impl Broker {
         Ok(())
     }
 
+    /// For a client that is slowed down but never refused: charges it, and returns how long it is in debt now.
+    pub fn charge_produce(&self, client: &str, bytes: usize) -> Duration {
+        let charge = |rate, bytes| self.meters.charge(client, Flow::Produce, rate, bytes, Duration::MAX);
+        self.rate(client, Flow::Produce).map_or(Duration::ZERO, |rate| charge(rate, bytes).max(charge(rate, 0)))
+    }
+
+    /// Waits out the debt that it has now, or until a new quota forgives it.
+    pub async fn await_produce_quota(&self, client: &str) {
+        let mut left = Duration::MAX;
+        while let debt = left.min(self.charge_produce(client, 0))
+            && !debt.is_zero()
+        {
+            sleep(debt.min(PRODUCE_WAIT_MAX)).await;
+            left = debt.saturating_sub(PRODUCE_WAIT_MAX);
+        }
+    }
+
     /// Waits until the client may read, and charges it for the `size` of what `read` returns. That is given its rate.
     pub async fn admit_fetch<T, F: Future<Output = Result<T>>>(
         &self,

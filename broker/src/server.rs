@@ -14,7 +14,8 @@ use crate::{
     Config,
     broker::blocking,
     clock::{Clock, SystemClock},
-    folder, grpc,
+    folder, grpc, kafka,
+    lobby::Lobby,
     peer::{self, Mesh},
     pki::{self, Keyring},
     platform::{Platform, Tuning},
@@ -53,6 +54,7 @@ pub async fn run(config: Config, shutdown: impl Future<Output = ()>) -> Result<E
     // Not before: while a broker recovers, its peers and clients should be refused rather than kept waiting.
     let peers = Listener::bind(&broker, &config, Audience::Peers).await?.connections().map(Ok::<_, Infallible>);
     let grpc_listener = Listener::bind(&broker, &config, Audience::Clients).await?;
+    let kafka_listener = Listener::bind(&broker, &config, Audience::KafkaClients).await?;
     let http_listener = Listener::bind(&broker, &config, Audience::Managers).await?;
     if let Ok(record) = broker.catalog().broker(config.id) {
         config.check_private(record)?;
@@ -65,8 +67,10 @@ pub async fn run(config: Config, shutdown: impl Future<Output = ()>) -> Result<E
     background.spawn(async { peer_api.await.map_or_else(Into::into, |()| anyhow!("the peer listener ended")) });
     let (health, calls, closing) = (HealthReporter::new(), TaskTracker::new(), CancellationToken::new());
     grpc::report_health(&health, ServingStatus::Serving).await;
+    let lobby = Arc::new(Lobby::new(broker.clone()));
+    tokio::spawn(kafka::serve(lobby.clone(), kafka_listener, calls.clone(), closing.clone()));
     let api = tokio::spawn(grpc::serve(
-        broker.clone(),
+        lobby,
         grpc_listener,
         health.clone(),
         calls.clone(),

@@ -1,4 +1,4 @@
-//! TLS, for the three listeners and for calls to peers. There is no other way in.
+//! TLS, for all listeners and for calls to peers. There is no other way in.
 
 use std::{
     io::ErrorKind,
@@ -41,6 +41,8 @@ pub enum Audience {
     Peers,
     /// They show one of the client authority.
     Clients,
+    /// Likewise.
+    KafkaClients,
     /// They show none, and send a token.
     Managers,
 }
@@ -69,6 +71,7 @@ impl Listener {
         let (address, key) = match audience {
             Audience::Peers => (config.listen.peer, "listen.peer"),
             Audience::Clients => (config.listen.grpc, "listen.grpc"),
+            Audience::KafkaClients => (config.listen.kafka, "listen.kafka"),
             Audience::Managers => (config.listen.http, "listen.http"),
         };
         let remedy = || format!("cannot listen on {address}: stop what uses that port, or change {key} in the config");
@@ -125,19 +128,19 @@ fn server_config(audience: Audience, identity: &Identity, trust: &Trust) -> Resu
     let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
     let signed_by = |roots| WebPkiClientVerifier::builder_with_provider(roots, provider.clone()).build();
     let (verifier, protocol) = match audience {
-        Audience::Peers => (signed_by(identity.peer_roots.clone())?, "h2"),
-        Audience::Clients => {
+        Audience::Peers => (signed_by(identity.peer_roots.clone())?, Some("h2")),
+        Audience::Clients | Audience::KafkaClients => {
             let mut roots = RootCertStore::empty();
             trust.authorities(AuthorityKind::Client).try_for_each(|(_, root)| roots.add(root.der[..].into()))?;
-            (signed_by(roots.into())?, "h2")
+            (signed_by(roots.into())?, (audience == Audience::Clients).then_some("h2"))
         }
-        Audience::Managers => (WebPkiClientVerifier::no_client_auth(), "http/1.1"),
+        Audience::Managers => (WebPkiClientVerifier::no_client_auth(), Some("http/1.1")),
     };
     let mut config = ServerConfig::builder_with_provider(provider.clone())
         .with_safe_default_protocol_versions()?
         .with_client_cert_verifier(verifier)
         .with_cert_resolver(Arc::new(SingleCertAndKey::from(identity.certified.clone())));
-    config.alpn_protocols = vec![protocol.into()];
+    config.alpn_protocols = protocol.into_iter().map(Vec::from).collect();
     // A resumed session would skip the check of the certificate.
     config.send_tls13_tickets = 0;
     config.session_storage = Arc::new(rustls::server::NoServerSessionStorage {});

@@ -18,13 +18,13 @@ pub struct TopicChange(AlterTopicRequest);
 
 impl NewTopic {
     pub fn new(name: impl Into<String>) -> Self {
-        Self(CreateTopicRequest { name: name.into(), settings: None })
+        Self(CreateTopicRequest { name: name.into(), ..Default::default() })
     }
 }
 
 impl TopicChange {
     pub fn new(name: impl Into<String>) -> Self {
-        Self(AlterTopicRequest { name: name.into(), settings: None, move_keys: false })
+        Self(AlterTopicRequest { name: name.into(), ..Default::default() })
     }
 
     /// Allows more partitions, although most keys then move to another one.
@@ -80,6 +80,8 @@ topic_settings! {
     drop_when_full: bool;
     /// How long a record's id keeps others out. Default: 1 day.
     id_window_ms: i64;
+    /// Refuses a record that is sent to another partition than its key's. Default: false.
+    refuse_misplaced: bool;
 }
 
 /// The gRPC API's own documentation says what each of these does and returns.

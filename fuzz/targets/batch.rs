@@ -11,11 +11,13 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
         header[17..].copy_from_slice(&crc_fast::crc32_iscsi(rest).to_be_bytes());
         Batch::place(header, 0, 1);
     }
-    let Ok(batch) = Batch::parse(bytes.into()).and_then(|batch| batch.admit(1)) else { return };
+    let mut keys = Vec::new();
+    let admit = |batch: Batch| batch.admit(1, |key| keys.push(key.map(bytes::Bytes::copy_from_slice)));
+    let Ok(batch) = Batch::parse(bytes.into()).and_then(admit) else { return };
     let records = |batch: &Batch| batch.records().unwrap().collect::<Result<Vec<_>, _>>().unwrap();
     let mut expected = records(&batch);
     assert_eq!(expected.len(), batch.offset_count() as usize);
-    assert_eq!(batch.is_keyed(), Ok(expected.iter().all(|(_, record)| record.key.is_some())));
+    assert_eq!(keys, Vec::from_iter(expected.iter().map(|(_, record)| record.key.clone())));
 
     expected.retain(|(offset, _)| offset % 2 == 1);
     let kept = batch.retain(|offset, _, _| offset % 2 == 1).unwrap();

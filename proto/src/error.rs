@@ -5,10 +5,11 @@ use std::{collections::HashMap, error::Error as _, fmt};
 use tonic::{Code, Status};
 use tonic_types::{ErrorDetails, StatusExt};
 
-use crate::Reason;
+use crate::{Reason, Subject};
 
 const DOMAIN: &str = "cauce";
 const PREFIX: &str = "REASON_";
+const SUBJECT_PREFIX: &str = "SUBJECT_";
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -18,11 +19,12 @@ pub struct Error {
     reason: Reason,
     message: String,
     leader: Option<u32>,
+    subject: Option<Subject>,
 }
 
 impl Error {
     pub fn new(reason: Reason, message: impl fmt::Display) -> Self {
-        Self { reason, message: message.to_string(), leader: None }
+        Self { reason, message: message.to_string(), leader: None, subject: None }
     }
 
     pub fn invalid(message: impl fmt::Display) -> Self {
@@ -42,7 +44,16 @@ impl Error {
             Some(leader) => format!("broker {leader} is the leader"),
             None => "no leader is known".to_owned(),
         };
-        Self { reason: Reason::NotLeader, message, leader }
+        Self { reason: Reason::NotLeader, message, leader, subject: None }
+    }
+
+    pub fn about(self, subject: Subject) -> Self {
+        Self { subject: Some(subject), ..self }
+    }
+
+    /// Which part of the request is at fault, where the reason alone does not say.
+    pub fn subject(&self) -> Option<Subject> {
+        self.subject
     }
 
     pub fn reason(&self) -> Reason {
@@ -96,7 +107,11 @@ impl From<Error> for Status {
             Reason::PermissionDenied => Code::PermissionDenied,
         };
         let reason = error.reason.as_str_name().trim_start_matches(PREFIX);
-        let metadata: HashMap<_, _> = error.leader.iter().map(|id| ("leader".to_owned(), id.to_string())).collect();
+        let subject = error.subject.map(|subject| subject.as_str_name().trim_start_matches(SUBJECT_PREFIX).to_owned());
+        let metadata: HashMap<_, _> = [("leader", error.leader.map(|id| id.to_string())), ("subject", subject)]
+            .into_iter()
+            .filter_map(|(key, value)| Some((key.to_owned(), value?)))
+            .collect();
         Status::with_error_details(code, error.message, ErrorDetails::with_error_info(reason, DOMAIN, metadata))
     }
 }
@@ -108,6 +123,8 @@ impl From<Status> for Error {
                 reason: Reason::from_str_name(&format!("{PREFIX}{}", info.reason)).unwrap_or(Reason::Unspecified),
                 message: status.message().to_owned(),
                 leader: info.metadata.get("leader").and_then(|id| id.parse().ok()),
+                subject: (info.metadata.get("subject"))
+                    .and_then(|name| Subject::from_str_name(&format!("{SUBJECT_PREFIX}{name}"))),
             };
         }
         let causes = || std::iter::successors(status.source(), |&cause| cause.source());
@@ -127,7 +144,10 @@ mod tests {
 
     #[test]
     fn an_error_survives_the_trip_through_a_status() {
-        for error in [Error::not_leader(Some(3)), Error::not_leader(None), Error::new(Reason::TooLarge, "2 MiB")] {
+        let precise = Error::invalid("none").about(Subject::Partitions);
+        for error in
+            [Error::not_leader(Some(3)), Error::not_leader(None), Error::new(Reason::TooLarge, "2 MiB"), precise]
+        {
             assert_eq!(Error::from(Status::from(error.clone())), error);
         }
     }

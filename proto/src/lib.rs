@@ -6,7 +6,7 @@ mod permission;
 
 pub use error::{Error, Result};
 pub use generated::{internal::v1 as internal, v1};
-pub use v1::Reason;
+pub use v1::{Reason, Subject};
 
 /// The descriptors of the public API and of its error details, for server reflection.
 pub const DESCRIPTORS: [&[u8]; 2] =

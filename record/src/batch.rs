@@ -20,8 +20,9 @@ pub(crate) mod at {
     pub const LAST_OFFSET_DELTA: usize = 23;
     pub const BASE_TIMESTAMP: usize = 27;
     pub const MAX_TIMESTAMP: usize = 35;
-    /// Kafka's producer id, epoch and sequence.
     pub const PRODUCER: usize = 43;
+    pub const PRODUCER_EPOCH: usize = 51;
+    pub const SEQUENCE: usize = 53;
     pub const COUNT: usize = 57;
     pub const RECORDS: usize = 61;
 }
@@ -35,6 +36,26 @@ const CODEC_MASK: u16 = 0b111;
 pub struct Batch {
     pub(crate) bytes: Bytes,
     pub(crate) compression: Compression,
+}
+
+/// How one of Kafka's idempotent producers has numbered a batch.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Producer {
+    pub id: i64,
+    pub epoch: i16,
+    pub sequence: i32,
+}
+
+impl Producer {
+    /// Of an encoded batch, which need not be sound.
+    pub fn of(batch: &[u8]) -> Option<Self> {
+        let producer = Self {
+            id: i64::from_be_bytes(*batch.get(at::PRODUCER..)?.first_chunk()?),
+            epoch: i16::from_be_bytes(*batch.get(at::PRODUCER_EPOCH..)?.first_chunk()?),
+            sequence: i32::from_be_bytes(*batch.get(at::SEQUENCE..)?.first_chunk()?),
+        };
+        (producer.id >= 0).then_some(producer)
+    }
 }
 
 impl Batch {
@@ -65,8 +86,8 @@ impl Batch {
     }
 
     /// Makes a client's batch fit to store: checks every record, and gives `now` to those without a timestamp.
-    /// The bytes pass through unless a timestamp has to change.
-    pub fn admit(self, now: i64) -> Result<Self, Error> {
+    /// The bytes pass through unless a timestamp has to change. `visit_key` sees each record's.
+    pub fn admit(self, now: i64, mut visit_key: impl FnMut(Option<&[u8]>)) -> Result<Self, Error> {
         self.check_size()?;
         let records = self.records()?;
         let (mut count, mut untimed, mut timestamp_max) = (0, 0, NO_TIMESTAMP);
@@ -77,6 +98,7 @@ impl Batch {
                 return Err(Error::Malformed("its records are not numbered in order"));
             }
             record.validate()?;
+            visit_key(record.key);
             count += 1;
             untimed += u32::from(record.timestamp == NO_TIMESTAMP);
             timestamp_max = timestamp_max.max(record.timestamp);
@@ -121,6 +143,19 @@ impl Batch {
 
     pub fn base_offset(&self) -> u64 {
         u64::from_be_bytes(self.field(at::BASE_OFFSET))
+    }
+
+    /// A batch without records, which moves a Kafka client past `offset`.
+    pub fn filler(offset: u64, leader_epoch: u32) -> Self {
+        let mut encoded = BytesMut::zeroed(at::RECORDS);
+        Self::place(&mut encoded, offset, leader_epoch);
+        set(&mut encoded, at::MAGIC, [MAGIC]);
+        encoded[at::BASE_TIMESTAMP..at::COUNT].fill(0xff); // No timestamps, and no producer.
+        Self::pack(encoded, Compression::None)
+    }
+
+    pub fn leader_epoch(&self) -> u32 {
+        u32::from_be_bytes(self.field(at::LEADER_EPOCH))
     }
 
     /// How many offsets the batch spans.
@@ -174,18 +209,6 @@ impl Batch {
         // The client's own encoder may have done better than ours, which must not cost the batch its legal size.
         let codec = if encoded.len() > BATCH_BYTES_MAX { Compression::Zstd } else { self.compression };
         Ok(Some(Self::pack(encoded, codec)))
-    }
-
-    /// Whether every record has a key.
-    pub fn is_keyed(&self) -> Result<bool, Error> {
-        let records = self.records()?;
-        let mut rest = &*records.body;
-        while !rest.is_empty() {
-            if RawRecord::take(&mut rest, records.base_timestamp)?.key.is_none() {
-                return Ok(false);
-            }
-        }
-        Ok(true)
     }
 
     fn field<const N: usize>(&self, at: usize) -> [u8; N] {

@@ -8,7 +8,7 @@ use std::{
 
 use bytes::Bytes;
 
-use crate::{Error, limits::BATCH_DECOMPRESSED_BYTES_MAX};
+use crate::{Error, limits::BATCH_DECOMPRESSED_BYTES_MAX, snappy};
 
 /// The largest zstd window accepted, as a power of two. A frame's own claim would otherwise size an allocation.
 const ZSTD_WINDOW_LOG_MAX: u32 = BATCH_DECOMPRESSED_BYTES_MAX.ilog2();
@@ -18,35 +18,40 @@ const ZSTD_WINDOW_LOG_MAX: u32 = BATCH_DECOMPRESSED_BYTES_MAX.ilog2();
 pub enum Compression {
     #[default]
     None,
+    Gzip,
+    Snappy,
     Lz4,
     Zstd,
 }
 
 impl Compression {
+    pub const ALL: [Self; 5] = [Self::None, Self::Gzip, Self::Snappy, Self::Lz4, Self::Zstd];
+
     /// The codec's number in a batch's attributes.
     pub(crate) fn id(self) -> u16 {
         match self {
             Self::None => 0,
+            Self::Gzip => 1,
+            Self::Snappy => 2,
             Self::Lz4 => 3,
             Self::Zstd => 4,
         }
     }
 
     pub(crate) fn from_id(id: u16) -> Result<Self, Error> {
-        match id {
-            0 => Ok(Self::None),
-            1 => Err(Error::Unsupported("gzip")),
-            2 => Err(Error::Unsupported("snappy")),
-            3 => Ok(Self::Lz4),
-            4 => Ok(Self::Zstd),
-            _ => Err(Error::Unsupported("an unknown codec")),
-        }
+        Self::ALL.into_iter().find(|codec| codec.id() == id).ok_or(Error::Unsupported("an unknown codec"))
     }
 
     /// `None` if compressing would not make the records smaller.
     pub(crate) fn compress(self, records: &[u8]) -> Option<Vec<u8>> {
         let compressed = match self {
             Self::None => return None,
+            Self::Gzip => {
+                let mut encoder = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::default());
+                encoder.write_all(records).ok()?;
+                encoder.finish().ok()?
+            }
+            Self::Snappy => snappy::compress(records).ok()?,
             Self::Lz4 => {
                 let mut encoder = lz4_flex::frame::FrameEncoder::new(Vec::new());
                 encoder.write_all(records).ok()?;
@@ -60,6 +65,8 @@ impl Compression {
     pub(crate) fn decompress(self, body: Bytes) -> Result<Bytes, Error> {
         let records = match self {
             Self::None => return Ok(body),
+            Self::Gzip => read_bounded(flate2::bufread::MultiGzDecoder::new(&*body)),
+            Self::Snappy => return snappy::decompress(&body).map(Bytes::from),
             Self::Lz4 => read_bounded(lz4_flex::frame::FrameDecoder::new(&*body)),
             Self::Zstd => zstd::Decoder::with_buffer(&*body).and_then(|mut decoder| {
                 decoder.window_log_max(ZSTD_WINDOW_LOG_MAX)?;
@@ -69,7 +76,7 @@ impl Compression {
         match records {
             Ok(records) if records.len() > BATCH_DECOMPRESSED_BYTES_MAX => Err(Error::DecompressedTooLarge),
             Ok(records) => Ok(records.into()),
-            Err(_) => Err(Error::Malformed("its records do not decompress")),
+            Err(_) => Err(Error::UNDECODABLE),
         }
     }
 }
@@ -84,6 +91,8 @@ impl fmt::Display for Compression {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
             Self::None => "none",
+            Self::Gzip => "gzip",
+            Self::Snappy => "snappy",
             Self::Lz4 => "lz4",
             Self::Zstd => "zstd",
         })
@@ -94,9 +103,6 @@ impl FromStr for Compression {
     type Err = &'static str;
 
     fn from_str(name: &str) -> Result<Self, Self::Err> {
-        [Self::None, Self::Lz4, Self::Zstd]
-            .into_iter()
-            .find(|codec| codec.to_string() == name)
-            .ok_or("expected none, lz4 or zstd")
+        Self::ALL.into_iter().find(|codec| codec.to_string() == name).ok_or("expected none, gzip, snappy, lz4 or zstd")
     }
 }

@@ -18,11 +18,13 @@ pub enum Error {
     Checksum { stated: u32, actual: u32 },
     #[error("not a Kafka v2 record batch: {0}")]
     Malformed(&'static str),
-    #[error("a batch uses {0}, which Cauce does not accept: send a plain batch, uncompressed or with lz4 or zstd")]
+    #[error("a batch uses {0}, which Cauce does not accept: send a plain batch")]
     Unsupported(&'static str),
 }
 
 impl Error {
+    pub(crate) const UNDECODABLE: Self = Self::Malformed("its records do not decompress");
+
     pub fn is_too_large(&self) -> bool {
         matches!(self, Self::RecordTooLarge(_) | Self::BatchTooLarge(_) | Self::DecompressedTooLarge)
     }

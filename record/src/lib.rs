@@ -7,9 +7,10 @@ mod error;
 pub mod limits;
 pub mod partitioner;
 mod record;
+mod snappy;
 mod varint;
 
-pub use batch::{Batch, Records};
+pub use batch::{Batch, Producer, Records};
 pub use builder::BatchBuilder;
 pub use compression::Compression;
 pub use error::Error;

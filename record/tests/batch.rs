@@ -2,7 +2,6 @@ use bytes::Bytes;
 use cauce_record::{Batch, BatchBuilder, Compression, Error, Header, Record, limits::*};
 
 const NOW: i64 = 1_700_000_000_000;
-const CODECS: [Compression; 3] = [Compression::None, Compression::Lz4, Compression::Zstd];
 
 fn build(records: &[Record], compression: Compression) -> Batch {
     let mut builder = BatchBuilder::default();
@@ -11,7 +10,7 @@ fn build(records: &[Record], compression: Compression) -> Batch {
 }
 
 fn admit(bytes: impl Into<Bytes>) -> Result<Batch, Error> {
-    Batch::parse(bytes.into())?.admit(NOW)
+    Batch::parse(bytes.into())?.admit(NOW, |_| {})
 }
 
 fn read(batch: &Batch) -> Vec<Record> {
@@ -37,7 +36,7 @@ fn random_records(rng: &mut fastrand::Rng) -> Vec<Record> {
 fn any_records_come_back_unchanged_under_every_codec() {
     for seed in 0..200 {
         let records = random_records(&mut fastrand::Rng::with_seed(seed));
-        for codec in CODECS {
+        for codec in Compression::ALL {
             let sent = build(&records, codec);
             assert_eq!(sent.compression(), codec);
             let stored = admit(sent.bytes().clone()).unwrap();
@@ -50,7 +49,7 @@ fn any_records_come_back_unchanged_under_every_codec() {
 #[test]
 fn records_without_a_timestamp_get_the_brokers_time() {
     let (untimed, timed) = (Record::new(vec![7; 100]), Record::new("b").with_timestamp(5));
-    for codec in CODECS {
+    for codec in Compression::ALL {
         for (records, wanted) in [
             ([untimed.clone(), untimed.clone()], [NOW, NOW]),
             ([untimed.clone(), timed.clone()], [NOW, 5]),
@@ -84,7 +83,7 @@ fn a_mangled_batch_with_a_good_checksum_is_refused_or_wholly_readable() {
     let mut refused = 0;
     for seed in 0..3000 {
         let mut rng = fastrand::Rng::with_seed(seed);
-        let mut encoded = build(&random_records(&mut rng), CODECS[seed as usize % 3]).bytes().to_vec();
+        let mut encoded = build(&random_records(&mut rng), Compression::ALL[seed as usize % 3]).bytes().to_vec();
         for _ in 0..3 {
             let position = rng.usize(21..encoded.len().min(200));
             encoded[position] = rng.u8(..);
@@ -107,7 +106,7 @@ fn each_size_limit_is_enforced() {
     let over = largest.clone().with_key("k");
     assert_eq!(refusal(&[over], Compression::Zstd), Some(Error::RecordTooLarge(RECORD_BYTES_MAX + 1)));
     assert!(matches!(refusal(&vec![largest.clone(); 3], Compression::None), Some(Error::BatchTooLarge(_))));
-    for codec in [Compression::Lz4, Compression::Zstd] {
+    for codec in Compression::ALL.into_iter().skip(1) {
         assert_eq!(refusal(&vec![largest.clone(); 17], codec), Some(Error::DecompressedTooLarge));
     }
 }
@@ -120,7 +119,7 @@ fn batches_from_a_kafka_client_are_read_and_ours_are_the_same() {
     first.headers = vec![header(Some("1".into())), header(None)];
     let records = [first, Record::default().with_timestamp(1522540830000)];
     let foreign: Vec<_> = include_str!("kafka-batches.hex").lines().map(|line| hex::decode(line).unwrap()).collect();
-    for (bytes, codec) in foreign.iter().zip(CODECS) {
+    for (bytes, codec) in foreign.iter().zip(Compression::ALL) {
         let batch = admit(bytes.clone()).unwrap();
         assert_eq!((batch.compression(), read(&batch)), (codec, records.to_vec()));
     }
@@ -133,7 +132,7 @@ fn a_batch_that_would_outgrow_its_limit_once_stamped_is_refused() {
     records[0].timestamp = Some(0);
     let sent = build(&records, Compression::Zstd);
     assert_eq!(read(&sent).len(), 16_000);
-    assert_eq!(sent.admit(NOW).err(), Some(Error::DecompressedTooLarge));
+    assert_eq!(sent.admit(NOW, |_| {}).err(), Some(Error::DecompressedTooLarge));
 }
 
 #[test]
@@ -141,7 +140,7 @@ fn retaining_any_records_keeps_their_offsets_and_the_batchs_span() {
     for seed in 0..300 {
         let mut rng = fastrand::Rng::with_seed(seed);
         let records = random_records(&mut rng);
-        let codec = [Compression::None, Compression::Lz4, Compression::Zstd][rng.usize(..3)];
+        let codec = rng.choice(Compression::ALL).unwrap();
         let (mut bytes, base) = (build(&records, codec).bytes().to_vec(), (1 << 32) - 2);
         Batch::place(&mut bytes, base, 1);
         let mut batch = Batch::parse(bytes.into()).ok();

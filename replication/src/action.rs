@@ -41,4 +41,6 @@ pub struct Leadership {
     /// The term in which this broker may propose. It is set only once the broker has applied its own term's first
     /// entry, and so every entry of its predecessors.
     pub term: Option<u64>,
+    /// The leader's term, on every replica that knows the leader. Otherwise 0.
+    pub epoch: u64,
 }

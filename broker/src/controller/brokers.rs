@@ -1,5 +1,7 @@
 //! Adding, draining, removing and replacing brokers.
 
+use std::collections::BTreeSet;
+
 use cauce_proto::{
     Error, Reason, Result,
     internal::{BrokerRecord, ClusterRecord, ClusterRequest, CommandResult, Join, Replica},
@@ -25,6 +27,7 @@ pub(super) async fn add(broker: &Broker, edit: &mut Edit<'_>, request: AddBroker
         grpc_address: address(&request.address)?,
         peer_address: address(&request.peer_address)?,
         http_address: address(&request.http_address)?,
+        kafka_address: address(&request.kafka_address)?,
         ..BrokerRecord::default()
     };
     let same = |other: &&BrokerRecord| **other == BrokerRecord { id: other.id, ..record.clone() };
@@ -82,6 +85,7 @@ pub(super) async fn replace(
     replaced.grpc_address = request.address.as_deref().map_or(Ok(replaced.grpc_address), address)?;
     replaced.peer_address = request.peer_address.as_deref().map_or(Ok(replaced.peer_address), address)?;
     replaced.http_address = request.http_address.as_deref().map_or(Ok(replaced.http_address), address)?;
+    replaced.kafka_address = request.kafka_address.as_deref().map_or(Ok(replaced.kafka_address), address)?;
     check_addresses(&edit.cluster, &replaced)?;
     *record(edit, request.id)? = replaced.clone();
     outfitted(broker, edit, replaced, &request.signing_request).await
@@ -157,16 +161,17 @@ fn address(text: &str) -> Result<String> {
 }
 
 pub fn check_addresses(cluster: &ClusterRecord, record: &BrokerRecord) -> Result<()> {
-    let of =
-        |broker: &BrokerRecord| [&broker.grpc_address, &broker.peer_address, &broker.http_address].map(String::clone);
-    let own @ [grpc, peer, http] = &of(record);
-    if grpc == peer || http == grpc || http == peer {
+    let of = |broker: &BrokerRecord| {
+        [&broker.grpc_address, &broker.peer_address, &broker.http_address, &broker.kafka_address].map(String::clone)
+    };
+    let own @ [grpc, peer, _, kafka] = &of(record);
+    if BTreeSet::from_iter(own).len() < own.len() {
         return Err(Error::invalid(
-            "clients, brokers and the management API have separate listeners: give three ports",
+            "gRPC, the other brokers, the management API and Kafka's protocol have separate listeners: give four ports",
         ));
     }
     if let Some(subnet) = cluster.subnet.as_ref().and_then(|subnet| subnet.parse().ok()) {
-        let ips = [grpc, peer].into_iter().filter_map(|address| address.parse::<Address>().ok()?.ip());
+        let ips = [grpc, peer, kafka].into_iter().filter_map(|address| address.parse::<Address>().ok()?.ip());
         ips.into_iter().try_for_each(|ip| check_subnet(ip, subnet))?;
     }
     let clashes =

@@ -3,19 +3,20 @@
 use std::sync::Arc;
 
 use cauce_proto::{
-    Error, Reason, Result,
-    internal::{CommandResult, FunctionRecord, GroupRecord, Input, Inspection, Rewind, TopicRecord},
+    Error, Reason, Result, Subject,
+    internal::{CommandResult, FunctionRecord, GroupRecord, Input, Inspection, KafkaEnrolment, Rewind, TopicRecord},
     v1::{AlterGroupRequest, CreateGroupRequest, Edge, GroupKind},
 };
 
-use super::{Edit, check_name, functions, moves, topics, users};
+use super::{Edit, NAME_BYTES_MAX, check_name, functions, moves, topics, users};
 use crate::{
     broker::Broker,
     catalog::{self, Group},
     retry::Retries,
 };
 
-const TOPICS_MAX: usize = 64;
+const GROUPS_MAX: usize = 10_000;
+const TOPICS_MAX: usize = 1024;
 const FORMER_TOPICS_MAX: usize = 1024;
 
 pub(super) async fn create(broker: &Broker, edit: &mut Edit<'_>, request: CreateGroupRequest) -> Result<CommandResult> {
@@ -38,13 +39,53 @@ pub(super) async fn provide(
     let topic = catalog.topic(&request.topic)?;
     let mut group = match catalog.group(&request.name) {
         Ok(group) => GroupRecord::clone(check_kind(group, request.kind())?),
-        Err(_) => found(broker, edit, &request, topic)?,
+        Err(_) => found(broker, edit, &request)?,
     };
-    if group.inputs.iter().any(|input| input.topic == topic.id) {
+    let is_reading = group.inputs.iter().any(|input| input.topic == topic.id);
+    if group.dead_letter_topic == 0 {
+        edit.check_room(edit.cluster.coordinators.len() - catalog.cluster.coordinators.len() + 1)?;
+        group.dead_letter_topic = topics::create_for_dead_letters(edit, &group.name, topic);
+    } else if is_reading {
         return Ok(changed(group));
     }
+    if !is_reading {
+        add_input(&mut group, input(broker, topic, request.from()).await?)?;
+    }
+    widen(edit, group)
+}
+
+/// The same for Kafka's clients. They make no dead letters, and choose for themselves where to begin.
+pub(super) fn enrol(broker: &Broker, edit: &mut Edit, enrolment: KafkaEnrolment) -> Result<CommandResult> {
+    let (catalog, KafkaEnrolment { group: name, topics }) = (edit.catalog.clone(), enrolment);
+    check_kafka_name(&name)?;
+    let mut group = match catalog.group(&name) {
+        Ok(group) => GroupRecord::clone(check_kind(group, GroupKind::Consumers)?),
+        Err(_) => found(broker, edit, &CreateGroupRequest { name, ..CreateGroupRequest::default() })?,
+    };
+    for topic in topics.iter().filter_map(|name| catalog.topic(name).ok()) {
+        if group.inputs.iter().all(|input| input.topic != topic.id) {
+            let (name, offsets_start) = (topic.name.clone(), vec![0; topic.partitions.len()]);
+            add_input(
+                &mut group,
+                Input { topic: topic.id, name, offsets_start, begins_unset: true, ..Input::default() },
+            )?;
+        }
+    }
+    widen(edit, group)
+}
+
+/// Kafka has no rule, and its users' names have spaces, colons and more.
+pub fn check_kafka_name(name: &str) -> Result<()> {
+    if !(1..=NAME_BYTES_MAX).contains(&name.len()) || name.contains(char::is_control) {
+        let message = format!("a group's name is 1 to {NAME_BYTES_MAX} bytes of text, without control characters");
+        return Err(Error::invalid(message).about(Subject::Name));
+    }
+    Ok(())
+}
+
+fn add_input(group: &mut GroupRecord, input: Input) -> Result<()> {
     let name = &group.name;
-    if topic.id == group.dead_letter_topic {
+    if input.topic == group.dead_letter_topic {
         return Err(Error::invalid(format_args!(
             "group {name} cannot read its own dead letters: use another group, or `cauce dlq replay`"
         )));
@@ -58,10 +99,14 @@ pub(super) async fn provide(
             "a group reads at most {TOPICS_MAX} topics, and outlives at most {FORMER_TOPICS_MAX}: use another group"
         )));
     }
-    group.former_inputs.retain(|former| *former != topic.name);
-    group.inputs.push(input(broker, topic, request.from()).await?);
+    group.former_inputs.retain(|former| *former != input.name);
+    group.inputs.push(input);
+    Ok(())
+}
+
+fn widen(edit: &mut Edit, group: GroupRecord) -> Result<CommandResult> {
     let group = revise(edit, group);
-    // Whoever reads its dead letters now reads this topic too.
+    // Whoever reads its dead letters now reads its new topics too.
     users::pause_unentitled(edit).map(|_| changed(group))
 }
 
@@ -75,8 +120,13 @@ pub(super) fn delete(edit: &mut Edit, name: &str) -> Result<CommandResult> {
     let Group::Outside(group) = edit.catalog.group(name)?.clone() else {
         return Err(Error::invalid(format_args!("{name} is a function: delete it with `cauce function delete`")));
     };
-    edit.changes.extend([catalog::delete_group(group.id)]);
-    Ok(topics::remove(edit, group.dead_letter_topic))
+    Ok(remove(edit, group.id))
+}
+
+pub(super) fn remove(edit: &mut Edit, id: u64) -> CommandResult {
+    let Some(group) = edit.catalog.groups.get(&id).cloned() else { return CommandResult::default() };
+    edit.changes.extend([catalog::delete_group(id)]);
+    topics::remove(edit, group.dead_letter_topic)
 }
 
 pub(super) fn rewind(edit: &mut Edit, Rewind { group: id, to, clear_state }: Rewind) -> Result<CommandResult> {
@@ -114,6 +164,8 @@ pub(super) fn follow_topic(edit: &mut Edit, topic: u64, partitions: Option<usize
         };
         match partitions {
             Some(count) => group.inputs[at].offsets_start.resize(count, 0),
+            // It has no dead letter that could show that topic's records.
+            None if group.dead_letter_topic == 0 => drop(group.inputs.remove(at)),
             None => group.former_inputs.push(group.inputs.remove(at).name),
         }
         revise(edit, group);
@@ -138,7 +190,11 @@ pub fn check_kind(group: &Group, wanted: GroupKind) -> Result<&Arc<GroupRecord>>
     Err(Error::invalid(format_args!("{name} is {kind}: {remedy}")))
 }
 
-fn found(broker: &Broker, edit: &mut Edit, request: &CreateGroupRequest, topic: &TopicRecord) -> Result<GroupRecord> {
+/// Without its inputs and its dead-letter topic.
+fn found(broker: &Broker, edit: &mut Edit, request: &CreateGroupRequest) -> Result<GroupRecord> {
+    if edit.catalog.groups.len() >= GROUPS_MAX {
+        return Err(Error::invalid(format_args!("a cluster has at most {GROUPS_MAX} groups: delete some")));
+    }
     let retries = match GroupKind::try_from(request.kind) {
         Ok(GroupKind::Queue) => Some(Retries::of(None).change(request.retries)?.into()),
         Ok(GroupKind::Consumers | GroupKind::Unspecified)
@@ -152,22 +208,13 @@ fn found(broker: &Broker, edit: &mut Edit, request: &CreateGroupRequest, topic: 
         _ => return Err(Error::invalid("that kind of group cannot be created: a function is deployed")),
     };
     let coordinators = if edit.cluster.coordinators.is_empty() { broker.platform.tuning.coordinators } else { 0 };
-    edit.check_room(coordinators + 1)?;
     if coordinators > 0 {
+        edit.check_room(coordinators)?;
         edit.cluster.coordinators = topics::found(edit, coordinators, moves::coordinator_replicas(edit));
     }
     let load = |number: &u32| edit.catalog.groups.values().filter(|group| group.coordinator == *number).count();
     let coordinator = (0..edit.cluster.coordinators.len() as u32).min_by_key(load).unwrap_or_default();
-    let (id, dead_letter_topic) = (edit.new_id(), topics::create_for_dead_letters(edit, &request.name, topic));
-    Ok(GroupRecord {
-        former_inputs: Vec::new(),
-        id,
-        name: request.name.clone(),
-        coordinator,
-        dead_letter_topic,
-        retries,
-        ..GroupRecord::default()
-    })
+    Ok(GroupRecord { id: edit.new_id(), name: request.name.clone(), coordinator, retries, ..GroupRecord::default() })
 }
 
 fn revise(edit: &mut Edit, mut group: GroupRecord) -> GroupRecord {

@@ -17,7 +17,7 @@ mod users;
 use std::{collections::BTreeMap, fmt::Display, sync::Arc};
 
 use cauce_proto::{
-    Error, Result,
+    Error, Result, Subject,
     internal::{Actor, ClusterRecord, Command, CommandResult, Deed, command::Kind},
     v1::AuditEntry,
 };
@@ -25,8 +25,8 @@ use cauce_replication::GroupId;
 use tokio::sync::MutexGuard;
 
 pub use brokers::{BROKERS_MAX, check_addresses};
-pub use groups::check_kind;
-pub use topics::{OWN_PREFIX, check_writable};
+pub use groups::{check_kafka_name, check_kind};
+pub use topics::{OWN_PREFIX, PARTITIONS_DEFAULT, REPLICAS_DEFAULT, check_writable, with_defaults};
 
 use crate::{
     broker::Broker,
@@ -66,6 +66,8 @@ pub async fn execute(broker: &Broker, command: Command) -> Result<CommandResult>
         Kind::Halt(halt) => Ok(functions::halt(&mut edit, halt)),
         Kind::CreateGroup(request) => groups::create(broker, &mut edit, request).await,
         Kind::ProvideGroup(request) => groups::provide(broker, &mut edit, request).await,
+        Kind::EnrolKafkaGroup(enrolment) => groups::enrol(broker, &mut edit, enrolment),
+        Kind::DropGroup(id) => Ok(groups::remove(&mut edit, id)),
         Kind::AlterGroup(request) => groups::alter(&mut edit, request),
         Kind::Rewind(rewind) => groups::rewind(&mut edit, rewind),
         Kind::DeleteGroup(request) => groups::delete(&mut edit, &request.name),
@@ -123,6 +125,8 @@ struct Edit<'a> {
     now: i64,
     /// What the audit trail is to say of them.
     deed: Option<Deed>,
+    /// Then they are dropped.
+    is_dry_run: bool,
     _turn: MutexGuard<'a, ()>,
 }
 
@@ -134,10 +138,23 @@ impl<'a> Edit<'a> {
         // The brokers are taken to have the same limits.
         let groups_max = GROUPS_MAX.min(Files::new(&broker.platform.tuning.budget).groups);
         let (cluster, now) = (catalog.cluster.clone(), broker.platform.clock.now());
-        Ok(Self { cluster, catalog, session, changes: Changes::new(), groups_max, now, deed: None, _turn })
+        Ok(Self {
+            cluster,
+            catalog,
+            session,
+            changes: Changes::new(),
+            groups_max,
+            now,
+            deed: None,
+            is_dry_run: false,
+            _turn,
+        })
     }
 
     async fn commit(mut self) -> Result<()> {
+        if self.is_dry_run {
+            return Ok(());
+        }
         moves::dismiss(&mut self)?;
         if let Some(deed) = self.deed.take() {
             self.audit(audit_entry(&self.catalog, deed, self.now));
@@ -185,7 +202,7 @@ pub fn check_name(what: &str, name: &str) -> Result<()> {
     if !plain || !(1..=NAME_BYTES_MAX).contains(&name.len()) || matches!(name, "." | "..") {
         return Err(Error::invalid(format_args!(
             "{name:.300?} cannot name a {what}: use 1 to {NAME_BYTES_MAX} ASCII letters, digits, dots, underscores and hyphens"
-        )));
+        )).about(Subject::Name));
     }
     Ok(())
 }

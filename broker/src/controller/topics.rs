@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use cauce_proto::{
-    Error, Reason, Result,
+    Error, Reason, Result, Subject,
     internal::{BrokerRecord, CommandResult, FunctionRecord, Placement, TopicRecord},
     v1::{AlterTopicRequest, CreateTopicRequest, TopicSettings},
 };
@@ -13,9 +13,9 @@ use super::{Edit, NAME_BYTES_MAX, balance, bindings, bounded, check_name, functi
 use crate::{broker::Broker, catalog, placement};
 
 const HOUR_MS: i64 = 60 * 60 * 1000;
-const PARTITIONS_DEFAULT: u32 = 3;
+pub const PARTITIONS_DEFAULT: u32 = 3;
 const PARTITIONS_MAX: u32 = 4096;
-const REPLICAS_DEFAULT: u32 = 3;
+pub const REPLICAS_DEFAULT: u32 = 3;
 /// As in Kafka.
 const SEGMENT_BYTES_MIN: u64 = 14;
 const SEGMENT_BYTES_MAX: u64 = 1 << 40;
@@ -24,13 +24,15 @@ pub const OWN_PREFIX: &str = "__";
 
 pub(super) fn create(
     edit: &mut Edit,
-    CreateTopicRequest { name, settings }: CreateTopicRequest,
+    CreateTopicRequest { name, settings, dry_run }: CreateTopicRequest,
 ) -> Result<CommandResult> {
+    edit.is_dry_run = dry_run;
     check_name("topic", &name)?;
     if name.starts_with(OWN_PREFIX) {
         return Err(Error::invalid(
             "names that begin with two underscores are kept for Cauce's own topics: choose another",
-        ));
+        )
+        .about(Subject::Name));
     }
     if edit.catalog.topic(&name).is_ok() {
         return Err(Error::new(
@@ -39,9 +41,9 @@ pub(super) fn create(
         ));
     }
     let settings = settings.unwrap_or_default();
-    let mut topic = with_defaults(edit.new_id(), name, settings.compact());
-    configure(&mut topic, &settings)?;
-    let partitions = bounded("the number of partitions", settings.partitions, PARTITIONS_DEFAULT, 1, PARTITIONS_MAX)?;
+    let mut topic = with_defaults(if dry_run { 0 } else { edit.new_id() }, name, settings.compact());
+    configure(&mut topic, &settings).map_err(|error| error.about(Subject::Setting))?;
+    let partitions = partition_count(settings.partitions.unwrap_or(PARTITIONS_DEFAULT))?;
     let replicas = replica_count(edit, settings.replicas.unwrap_or(REPLICAS_DEFAULT.min(hosts(edit).len() as u32)))?;
     edit.check_room(partitions as usize)?;
     topic.partitions = found(edit, partitions as usize, replicas);
@@ -53,7 +55,8 @@ pub(super) async fn alter(broker: &Broker, edit: &mut Edit<'_>, request: AlterTo
     let (catalog, settings) = (edit.catalog.clone(), request.settings.unwrap_or_default());
     let before = catalog.topic(&request.name)?;
     let mut topic = TopicRecord::clone(before);
-    configure(&mut topic, &settings)?;
+    edit.is_dry_run = request.dry_run;
+    configure(&mut topic, &settings).map_err(|error| error.about(Subject::Setting))?;
     if catalog.owner_of(topic.id).is_some() && (topic.compact || settings.partitions.is_some_and(|count| count != 1)) {
         return Err(Error::invalid(
             "a dead-letter topic keeps every record, in one partition: change only its retention or replicas",
@@ -72,9 +75,10 @@ pub(super) async fn alter(broker: &Broker, edit: &mut Edit<'_>, request: AlterTo
         wanted if wanted < present => {
             return Err(Error::invalid(format_args!(
                 "topic {name} has {present} partitions, and they never shrink: copy it to a new topic instead"
-            )));
+            ))
+            .about(Subject::Partitions));
         }
-        wanted => (bounded("the number of partitions", None, wanted, 1, PARTITIONS_MAX)? - present) as usize,
+        wanted => (partition_count(wanted)? - present) as usize,
     };
     if added > 0 {
         let joins = |function: &&&FunctionRecord| {
@@ -156,12 +160,13 @@ pub(super) fn create_for_dead_letters(edit: &mut Edit, group: &str, input: &Topi
 
 pub fn check_writable(topic: &TopicRecord) -> Result<&TopicRecord> {
     match topic.name.starts_with(OWN_PREFIX) {
-        true => Err(Error::invalid(format_args!("only the brokers write to topic {}: choose another", topic.name))),
+        true => Err(Error::invalid(format_args!("only the brokers write to topic {}: choose another", topic.name))
+            .about(Subject::Name)),
         false => Ok(topic),
     }
 }
 
-fn with_defaults(id: u64, name: String, never_expires: bool) -> TopicRecord {
+pub fn with_defaults(id: u64, name: String, never_expires: bool) -> TopicRecord {
     TopicRecord {
         id,
         name,
@@ -175,6 +180,7 @@ fn with_defaults(id: u64, name: String, never_expires: bool) -> TopicRecord {
         future_ms_max: HOUR_MS,
         drop_when_full: false,
         id_window_ms: 24 * HOUR_MS,
+        refuse_misplaced: false,
     }
 }
 
@@ -199,6 +205,7 @@ fn configure(topic: &mut TopicRecord, settings: &TopicSettings) -> Result<()> {
         bounded("the segment size", settings.segment_bytes, topic.segment_bytes, SEGMENT_BYTES_MIN, SEGMENT_BYTES_MAX)?;
     topic.compact = settings.compact.unwrap_or(topic.compact);
     topic.drop_when_full = settings.drop_when_full.unwrap_or(topic.drop_when_full);
+    topic.refuse_misplaced = settings.refuse_misplaced.unwrap_or(topic.refuse_misplaced);
     Ok(())
 }
 
@@ -232,9 +239,15 @@ pub(super) fn hosts<'a>(edit: &'a Edit) -> Vec<&'a BrokerRecord> {
     hosts
 }
 
+fn partition_count(wanted: u32) -> Result<u32> {
+    bounded("the number of partitions", None, wanted, 1, PARTITIONS_MAX)
+        .map_err(|error| error.about(Subject::Partitions))
+}
+
 fn replica_count(edit: &Edit, wanted: u32) -> Result<usize> {
     let count = hosts(edit).len() as u32;
-    Ok(bounded(&format!("with {count} brokers, the number of replicas"), None, wanted, 1, count)? as usize)
+    let checked = bounded(&format!("with {count} brokers, the number of replicas"), None, wanted, 1, count);
+    checked.map(|count| count as usize).map_err(|error| error.about(Subject::Replicas))
 }
 
 /// New partitions, led first by the broker that leads the fewest.

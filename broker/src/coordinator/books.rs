@@ -1,6 +1,9 @@
 //! What a coordinator knows of one group, and how it acts on a new revision of it.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use cauce_proto::{
     Result,
@@ -9,8 +12,9 @@ use cauce_proto::{
 };
 use prost::Message;
 
-use super::{leases::Leases, members::Members};
+use super::{kafka::Roster, leases::Leases, members::Members};
 use crate::{
+    budget::Room,
     clock::Clock,
     ledger::{self, Books, Draft, Place, Space, Verdict, origin},
 };
@@ -24,6 +28,8 @@ pub struct GroupBooks {
     pub cursors: BTreeMap<Place, Cursor>,
     /// A queue has none.
     pub members: Members,
+    /// The members that are Kafka's clients. There are never both kinds.
+    pub roster: Roster,
     /// Only a queue has any.
     pub leases: Leases,
 }
@@ -38,12 +44,13 @@ impl Books for GroupBooks {
 }
 
 impl GroupBooks {
-    pub fn load(stored: &Draft, group: Arc<GroupRecord>, clock: Arc<dyn Clock>) -> Result<(Self, Tally)> {
+    pub fn load(stored: &Draft, group: Arc<GroupRecord>, clock: Arc<dyn Clock>, room: Room) -> Result<(Self, Tally)> {
         let progress: GroupProgress = stored.get(Space::Progress, ())?.unwrap_or_default();
         let mut cursors = BTreeMap::<Place, Cursor>::new();
         stored.for_each(Space::Cursors, |place, cursor| _ = cursors.insert(place, cursor))?;
         let (members, leases) = (Members::load(stored)?, Leases::load(stored, clock.now())?);
-        Ok((Self { group, clock, progress, cursors, members, leases }, progress.tally.unwrap_or_default()))
+        let roster = Roster::load(stored, room)?;
+        Ok((Self { group, clock, progress, cursors, members, roster, leases }, progress.tally.unwrap_or_default()))
     }
 
     /// The catalog is at least as new as the books.
@@ -55,6 +62,7 @@ impl GroupBooks {
         let is_gone = |&(topic, _): &Place, _: &mut Cursor| group.inputs.iter().all(|input| input.topic != topic);
         for (place @ (topic, partition), _) in Vec::from_iter(self.cursors.extract_if(.., is_gone)) {
             draft.delete(Space::Cursors, place);
+            self.roster.set_note(draft, place, String::new());
             self.leases.clear(draft, place);
             if partition == 0 {
                 draft.cancel_replays(topic)?;
@@ -65,18 +73,24 @@ impl GroupBooks {
                 let (place, is_reset) =
                     ((input.topic, partition), input.resets.get(&partition).is_some_and(|reset| reset.moved > before));
                 if is_reset {
-                    let unread = self.cursors.get(&place).map_or(0, |cursor| offset.saturating_sub(cursor.offset));
+                    let cursor = self.cursors.get(&place).filter(|cursor| !cursor.is_unset);
+                    let unread = cursor.map_or(0, |cursor| offset.saturating_sub(cursor.offset));
                     draft.reset(origin(place, offset), unread + self.leases.inputs_before(origin(place, offset)))?;
                     self.leases.clear(draft, place);
+                    self.roster.set_note(draft, place, String::new());
+                    self.roster.dismiss_all();
                 }
                 if is_reset || !self.cursors.contains_key(&place) {
+                    let is_unset = input.begins_unset && !is_reset;
                     self.update(draft, place, |cursor| {
-                        *cursor = Cursor { offset, expired_unread: cursor.expired_unread, ..Cursor::default() }
+                        *cursor =
+                            Cursor { offset, is_unset, expired_unread: cursor.expired_unread, ..Cursor::default() }
                     });
                 }
             }
         }
         self.rebalance(draft);
+        self.roster.save(draft);
         Ok(())
     }
 
@@ -128,6 +142,7 @@ impl GroupBooks {
     /// `has_room` is whether the outbox has.
     pub fn standing(&self, draft: &Draft, broker: u32, has_room: bool) -> Result<Standing> {
         let obstacle = ledger::obstacle(&draft.tally(), !has_room);
+        let (kafka_members, holders) = self.roster.describe(&self.group);
         let partition = |(&place @ (topic, partition), cursor): (&Place, &Cursor)| {
             let mut progress = GroupPartition {
                 topic: self.topic_name(topic).to_owned(),
@@ -139,12 +154,27 @@ impl GroupBooks {
             };
             match self.group.retries {
                 Some(_) => self.report_leases(draft, place, &mut progress)?,
+                None if holders.contains_key(&place) => progress.member = holders.get(&place).cloned(),
                 None => self.members.report(place, cursor, &mut progress),
             }
             progress.stuck = obstacle.map(str::to_owned).or(progress.stuck);
-            Ok(PartitionStanding { topic, offset_next: cursor.offset, progress: Some(progress) })
+            Ok(PartitionStanding {
+                topic,
+                offset_next: cursor.offset,
+                progress: Some(progress),
+                is_unset: cursor.is_unset,
+            })
         };
-        let partitions = self.cursors.iter().map(partition).collect::<Result<_>>()?;
-        Ok(Standing { tally: Some(draft.tally()), partitions, members: self.describe_members(), ..Standing::default() })
+        // A partition without an offset is no part of the group's work, unless someone is out to read it.
+        let wanted = self.group.inputs.iter().filter(|input| self.roster.subscribes_to(input.topic, &input.name));
+        let wanted = BTreeSet::from_iter(wanted.map(|input| input.topic));
+        let is_shown = |((topic, _), it): &(&Place, &Cursor)| !it.is_unset || it.member != 0 || wanted.contains(topic);
+        Ok(Standing {
+            tally: Some(draft.tally()),
+            partitions: self.cursors.iter().filter(is_shown).map(partition).collect::<Result<_>>()?,
+            members: [self.describe_members(), kafka_members].concat(),
+            has_kafka_clients: self.roster.is_open(),
+            ..Standing::default()
+        })
     }
 }

@@ -1,15 +1,17 @@
 //! One group's loop on its coordinator: it takes orders, and acts on time and on the catalog.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use cauce_proto::{
     Error, Result,
-    internal::{GroupRecord, Order, Receipt, order::Kind},
+    internal::{GroupRecord, Order, Receipt, command, order::Kind},
 };
+use tokio::{sync::oneshot, time::Instant};
 
 use super::{
     books::GroupBooks,
     dispatcher::{Dispatcher, Job},
+    no_replay,
 };
 use crate::{
     broker::Broker,
@@ -19,6 +21,9 @@ use crate::{
 
 /// How many entries of dead letters the answer to a settlement waits for.
 const BURIALS_AWAITED_MAX: usize = 8;
+/// How long a group that Kafka's clients have left without offsets lasts, and how soon its deletion is tried again.
+const UNUSED_TIME_MAX: Duration = Duration::from_secs(600);
+const DELETION_INTERVAL: Duration = Duration::from_secs(5);
 
 struct Clerk {
     broker: Arc<Broker>,
@@ -28,11 +33,12 @@ struct Clerk {
 
 /// Returns the group's id once it has been deleted.
 pub async fn attend(broker: Arc<Broker>, session: Session, group: Arc<GroupRecord>) -> Result<u64> {
-    let (id, clock) = (group.id, broker.platform.clock.clone());
+    let (id, clock, room) = (group.id, broker.platform.clock.clone(), broker.roster_room.clone());
     let courier = Courier::new(broker.clone(), id, Arc::default());
-    let desk =
-        Desk::open(&broker, session, Keys(Some(id)), courier, move |stored| GroupBooks::load(stored, group, clock))
-            .await?;
+    let desk = Desk::open(&broker, session, Keys(Some(id)), courier, move |stored| {
+        GroupBooks::load(stored, group, clock, room)
+    })
+    .await?;
 
     // The last leader may have known a revision that has not reached this broker yet.
     let (mut catalogs, revision) = (broker.directory().catalog.subscribe(), desk.books().progress.revision);
@@ -40,10 +46,17 @@ pub async fn attend(broker: Arc<Broker>, session: Session, group: Arc<GroupRecor
     let Some(group) = current.await.map_err(Error::unavailable)?.groups.get(&id).cloned() else { return Ok(id) };
     let mut clerk = Clerk { dispatcher: Dispatcher::new(broker.clone()), broker, desk };
     clerk.adopt(group).await?;
+    let mut unused_since = None;
     loop {
         let (plan, may_post) = (clerk.dispatcher.plan(&clerk.desk), clerk.desk.may_post());
         let (job, plan_at) = (plan.ok(), plan.err().flatten());
-        let expiry = clerk.desk.books().members.deadline();
+        let (expiry, deletion) = {
+            let books = clerk.desk.books();
+            unused_since = books.is_unused().then(|| unused_since.unwrap_or_else(Instant::now));
+            let grace = if books.roster.is_abandoned() { DELETION_INTERVAL } else { UNUSED_TIME_MAX };
+            let expiry = books.members.deadline().into_iter().chain(books.roster.deadline()).min();
+            (expiry, unused_since.map(|since| since + grace))
+        };
         tokio::select! {
             event = clerk.desk.next() => match event? {
                 Event::Progress => {}
@@ -60,6 +73,10 @@ pub async fn attend(broker: Arc<Broker>, session: Session, group: Arc<GroupRecor
             Some(()) = clerk.dispatcher.await_records() => {}
             Some(()) = due(plan_at) => {}
             Some(()) = due(expiry), if may_post => clerk.desk.post(GroupBooks::expire).await?,
+            Some(()) = due(deletion), if may_post => {
+                unused_since = None;
+                clerk.abandon(id).await?;
+            }
         }
     }
 }
@@ -69,6 +86,21 @@ impl Clerk {
         self.desk.post(|books, draft| books.adopt(draft, group)).await?;
         self.dispatcher.restart(&self.desk.books());
         Ok(())
+    }
+
+    /// The group first stops taking orders, so that no commit is acknowledged and then deleted.
+    async fn abandon(&mut self, id: u64) -> Result<()> {
+        let (broker, (reply, committed)) = (self.broker.clone(), oneshot::channel());
+        tokio::spawn(async move {
+            if committed.await.is_ok() {
+                let _tried_again = broker.routine(command::Kind::DropGroup(id)).await;
+            }
+        });
+        let abandon = |books: &mut GroupBooks, draft: &mut Draft| {
+            books.roster.abandon(draft);
+            Ok(Receipt::default())
+        };
+        self.desk.serve(reply, abandon).await
     }
 
     async fn obey(&mut self, Order { revision, kind, .. }: Order, reply: Reply) -> Result<()> {
@@ -87,6 +119,13 @@ impl Clerk {
                     self.dispatcher.work(&mut self.desk, job).await?;
                 }
                 self.desk.answer(reply, Ok(Receipt { lost, ..Receipt::default() })).await;
+            }
+            Some(Kind::Kafka(order)) => {
+                let catalog = self.broker.catalog();
+                let obey = move |books: &mut GroupBooks, draft: &mut Draft| {
+                    Ok(Receipt { kafka: Some(books.obey_kafka(draft, &catalog, *order)?.into()), ..Receipt::default() })
+                };
+                self.desk.serve(reply, obey).await?;
             }
             kind => self.desk.serve(reply, move |books, draft| decide(books, draft, kind, broker, has_room)).await?,
         }
@@ -111,6 +150,7 @@ fn decide(
         Some(Kind::Reject(rejection)) => books.reject(draft, *rejection, has_room)?,
         Some(Kind::Leave(request)) => books.leave(draft, request.session.unwrap_or_default()),
         Some(Kind::TakeBack(request)) => books.take_back(draft, &request.leases),
+        Some(Kind::Replay(_)) if books.roster.is_open() => return Err(no_replay(&books.group.name)),
         Some(Kind::Replay(mut replay)) => {
             replay.letters.retain(|&letter| books.cursors.contains_key(&place_of(letter)));
             receipt.count = draft.replay(&replay)?;

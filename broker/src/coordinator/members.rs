@@ -38,6 +38,10 @@ impl Members {
         Ok(members)
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.roll.is_empty()
+    }
+
     /// When [`expire`](GroupBooks::expire) will next have something to do.
     pub fn deadline(&self) -> Option<Instant> {
         self.roll.values().map(|(_, until)| until).chain(self.revoked.values()).min().copied()
@@ -65,6 +69,7 @@ impl GroupBooks {
         if self.members.roll.values().filter(|(other, _)| other.name != member.name).count() >= MEMBERS_MAX {
             return Err(Error::invalid(format_args!("a group has at most {MEMBERS_MAX} members: stop some")));
         }
+        self.take_over_from_kafka(draft)?;
         self.dismiss(draft, |_, other, _| other.name == member.name);
         let id = self.new_number();
         draft.put(Space::Members, id, &member);
@@ -86,6 +91,8 @@ impl GroupBooks {
             self.grant(draft, place, None);
         }
         self.rebalance(draft);
+        self.roster.expire();
+        self.roster.save(draft);
         Ok(())
     }
 
@@ -126,7 +133,7 @@ impl GroupBooks {
             let place = (session.topic, commit.partition);
             self.update(draft, place, |cursor| {
                 let expired = commit.expired_unread.saturating_sub(cursor.expired_reported);
-                cursor.offset = cursor.offset.max(commit.offset);
+                (cursor.offset, cursor.is_unset) = (cursor.offset.max(commit.offset), false);
                 cursor.expired_reported += expired;
                 cursor.expired_unread = cursor.expired_unread.saturating_add(expired);
             });
@@ -162,6 +169,7 @@ impl GroupBooks {
             return Err(Error::unavailable(format_args!("the group can make no dead letter for now: {why}")));
         }
         self.update(draft, place, |cursor| {
+            cursor.is_unset = false;
             (cursor.offset, cursor.expired_unread) =
                 (offset + 1, cursor.expired_unread.saturating_add(record.is_none().into()));
         });

@@ -5,6 +5,7 @@ mod assignor;
 mod books;
 mod clerk;
 mod dispatcher;
+mod kafka;
 mod leases;
 mod members;
 
@@ -22,6 +23,8 @@ use tokio::{
     task::{AbortHandle, JoinSet},
     time::sleep,
 };
+
+pub use kafka::{ASSIGNORS, compile_pattern, no_replay, refusal};
 
 use crate::{
     broker::{Broker, blocking},

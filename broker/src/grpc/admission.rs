@@ -27,10 +27,11 @@ use tokio_util::task::TaskTracker;
 use tonic::{Status, body::Body};
 use tower::Service;
 
-use super::{SMALL_BYTES, connection::Caller, replies::Reply};
+use super::{SMALL_BYTES, replies::Reply};
 use crate::{
     broker::Broker,
-    budget::{Room, overloaded},
+    budget::overloaded,
+    lobby::{Caller, Claims, Lobby},
 };
 
 /// A message that has its room must arrive within this.
@@ -48,7 +49,7 @@ pub struct Admission<S> {
     calls: Arc<Semaphore>,
     /// The calls that will end by themselves, which a broker that is stopping waits for.
     brief_calls: TaskTracker,
-    requests: Arc<Room>,
+    requests: Arc<Claims>,
 }
 
 /// In a request's extensions: the room of its messages, which lasts as long as the call unless it is released.
@@ -59,7 +60,7 @@ pub struct Arrivals(Mutex<VecDeque<(u64, [OwnedSemaphorePermit; 2])>>);
 struct Metered {
     body: Body,
     caller: Arc<Caller>,
-    requests: Arc<Room>,
+    requests: Arc<Claims>,
     arrivals: Arc<Arrivals>,
     /// How many messages have begun, and how many bytes of the last are to come.
     begun: u64,
@@ -69,10 +70,9 @@ struct Metered {
 }
 
 impl<S> Admission<S> {
-    pub fn new(service: S, broker: Arc<Broker>, brief_calls: TaskTracker) -> Self {
-        let budget = broker.platform.tuning.budget;
-        let (calls, requests) = (Semaphore::new(budget.calls).into(), Room::new(budget.requests).into());
-        Self { broker, service, calls, brief_calls, requests }
+    pub fn new(service: S, lobby: &Lobby, brief_calls: TaskTracker) -> Self {
+        let calls = Semaphore::new(lobby.broker.platform.tuning.budget.calls).into();
+        Self { broker: lobby.broker.clone(), service, calls, brief_calls, requests: lobby.requests.clone() }
     }
 }
 

@@ -2,7 +2,6 @@
 
 mod admin;
 mod admission;
-mod connection;
 mod log;
 mod replies;
 
@@ -32,10 +31,14 @@ use tonic_health::{ServingStatus, server::HealthReporter};
 use tonic_reflection::server::Builder as Reflection;
 
 use admission::Admission;
-use connection::{Caller, Usher};
 use replies::Replies;
 
-use crate::{broker::Broker, security::Operation, tls::Listener};
+use crate::{
+    broker::Broker,
+    lobby::{Caller, Lobby},
+    security::Operation,
+    tls::Listener,
+};
 
 /// What a peer's stream may have in flight. HTTP/2's default would hold a connection to a fraction of the disk's rate.
 pub const WINDOW_BYTES: u32 = MESSAGE_BYTES_MAX as u32;
@@ -55,7 +58,7 @@ pub fn answer<T>(result: cauce_proto::Result<T>) -> Answer<T> {
 
 struct Service {
     broker: Arc<Broker>,
-    replies: Arc<Replies>,
+    replies: Replies,
 }
 
 impl Service {
@@ -88,28 +91,25 @@ pub fn server() -> Server {
 
 /// Returns what serves clients until `closing` resolves.
 pub fn serve(
-    broker: Arc<Broker>,
+    lobby: Arc<Lobby>,
     listener: Listener,
     health: HealthReporter,
     brief_calls: TaskTracker,
     closing: impl Future<Output = ()> + 'static,
 ) -> anyhow::Result<impl Future<Output = Result<(), tonic::transport::Error>> + 'static> {
-    let (budget, usher) = (broker.platform.tuning.budget, Usher::new(broker.clone()));
+    let budget = lobby.broker.platform.tuning.budget;
+    let service = Admission::new(routes(&lobby, &health)?.prepare(), &lobby, brief_calls);
     let connections =
-        listener.connections().filter_map(move |stream| future::ready(usher.seat(stream).map(Ok::<_, Infallible>)));
+        listener.connections().filter_map(move |stream| future::ready(lobby.seat(stream).map(Ok::<_, Infallible>)));
     let server = server()
         .initial_stream_window_size(CLIENT_WINDOW_BYTES)
         .initial_connection_window_size(2 * CLIENT_WINDOW_BYTES)
         .max_concurrent_streams(STREAMS_MAX.min((budget.calls / 2) as u32));
-    Ok(server.serve_with_incoming_shutdown(
-        Admission::new(routes(broker.clone(), &health)?.prepare(), broker, brief_calls),
-        connections,
-        closing,
-    ))
+    Ok(server.serve_with_incoming_shutdown(service, connections, closing))
 }
 
-fn routes(broker: Arc<Broker>, health: &HealthReporter) -> anyhow::Result<Routes> {
-    let service = Arc::new(Service { replies: Replies::new(broker.platform.tuning.budget.replies), broker });
+fn routes(lobby: &Lobby, health: &HealthReporter) -> anyhow::Result<Routes> {
+    let service = Arc::new(Service { broker: lobby.broker.clone(), replies: Replies(lobby.replies.clone()) });
     let reflection = || {
         let descriptors = cauce_proto::DESCRIPTORS.into_iter().chain([tonic_health::pb::FILE_DESCRIPTOR_SET]);
         descriptors.fold(Reflection::configure(), Reflection::register_encoded_file_descriptor_set)

@@ -70,6 +70,12 @@ pub enum Space {
     Members = b'm',
     /// In a queue, by origin: a `LeaseRecord`.
     Leases = b'l',
+    /// In a consumer group, while Kafka's clients have it: one `KafkaGroup`.
+    KafkaGroup = b'k',
+    /// Likewise, by id: a `KafkaMember`.
+    KafkaMembers = b'j',
+    /// Likewise, by place: a `StringValue` that was committed along with the offset.
+    Notes = b'a',
 }
 
 /// Where in its Store a ledger is: under the id of a group of outside clients, or all over a task's.
@@ -120,6 +126,16 @@ impl Name for u64 {
 
     fn from_key(key: &[u8]) -> Option<Self> {
         key.try_into().ok().map(Self::from_be_bytes)
+    }
+}
+
+impl Name for String {
+    fn to_key(&self) -> Vec<u8> {
+        self.as_bytes().into()
+    }
+
+    fn from_key(key: &[u8]) -> Option<Self> {
+        str::from_utf8(key).ok().map(str::to_owned)
     }
 }
 

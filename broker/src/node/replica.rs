@@ -120,7 +120,7 @@ impl Replica {
 
     /// `room` is why new data must be refused, if it must.
     pub fn propose(&mut self, host: &mut Host, now: i64, proposal: Proposal, room: Result<()>, reply: Reply) {
-        let (group, Leadership { leader, term }) = (self.group, *self.leadership.borrow());
+        let (group, Leadership { leader, term, .. }) = (self.group, *self.leadership.borrow());
         let mut append_plain = |term, kind, tags, payload| {
             let envelope = Envelope { kind, append_time: now, tags, ..Envelope::default() };
             append(host, group, term, envelope, payload).map(|index| (index, term, index))
@@ -140,7 +140,7 @@ impl Replica {
                 self.waiters.insert(place, Waiter { index, term, answer, reply });
             }
             // A leader that has been deposed without knowing it would refuse a sequence that its successor has reached.
-            Err(error) if error.reason() == Reason::OutOfSequence => {
+            Err(error) if matches!(error.reason(), Reason::OutOfSequence | Reason::Fenced) => {
                 let refusal = Some((*self.leadership.borrow(), error));
                 self.confirmations.push_back(Confirmation { token: host.confirm(self.group), refusal, reply });
             }
@@ -150,7 +150,7 @@ impl Replica {
 
     /// Returns the index and term of the entry that holds the batch, and the batch's offset.
     fn propose_batch(&mut self, host: &mut Host, now: i64, draft: Draft, room: Result<()>) -> Result<(u64, u64, u64)> {
-        let Leadership { leader, term } = *self.leadership.borrow();
+        let Leadership { leader, term, .. } = *self.leadership.borrow();
         let Machine::Partition { applied, proposed, .. } = &mut self.machine else {
             return Err(Error::invalid("that group is not a partition"));
         };
@@ -249,7 +249,7 @@ impl Replica {
             (self.ticks_leaderless, self.ticks_deposed, self.ticks_unconfirmed) = (0, 0, 0);
             return;
         }
-        let Leadership { leader, term } = *self.leadership.borrow();
+        let Leadership { leader, term, .. } = *self.leadership.borrow();
         self.ticks_leaderless = if leader.is_some() { 0 } else { self.ticks_leaderless + 1 };
         self.ticks_deposed = if leader.is_some() && term.is_none() { self.ticks_deposed + 1 } else { 0 };
         if self.ticks_leaderless >= LEADERLESS_TICKS_MAX || self.ticks_deposed >= DEPOSED_TICKS_MAX {

@@ -81,7 +81,8 @@ impl Broker {
             address: broker.grpc_address.clone(),
             peer_address: broker.peer_address.clone(),
             http_address: broker.http_address.clone(),
-            reachable: broker.id == self.id || self.platform.network.is_open(broker.id),
+            kafka_address: broker.kafka_address.clone(),
+            reachable: self.reaches(broker.id),
             state: state.into(),
         }
     }

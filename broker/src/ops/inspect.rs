@@ -47,13 +47,13 @@ impl Broker {
             Some(store) => blocking(move || task::inspect(&Reader::new(Keys(None), View::of(store)))).await?,
             None => Inspection::default(),
         };
-        let progress @ Progress { bounds: Bounds { start, end, .. }, .. } = replica.progress()?;
+        let progress @ Progress { bounds: Bounds { start, end, misplaced, .. }, .. } = replica.progress()?;
         if let Some(offset) = offset.map(|offset| offset.max(start)).filter(|&offset| offset < end) {
             let _room = self.fetch_room.take(RECORD_BYTES_MAX).await?;
             let first = self.read_batches(group, &replica, progress, Seek::Offset(offset), 1).await?;
             inspection.append_time = first.first().map(|entry| entry.envelope.append_time);
         }
-        Ok(Inspection { leader, start, end, ..inspection })
+        Ok(Inspection { leader, start, end, misplaced, ..inspection })
     }
 
     pub async fn sizes_here(&self, SizesRequest { groups }: SizesRequest) -> Result<Sizes> {
@@ -68,9 +68,7 @@ impl Broker {
     pub async fn sizes(&self, placements: &[&Placement]) -> BTreeMap<GroupId, Size> {
         let mut requests = BTreeMap::<_, SizesRequest>::new();
         for placement in placements {
-            let up = placement::brokers(placement)
-                .into_iter()
-                .filter(|&id| id == self.id || self.platform.network.is_open(id));
+            let up = placement::brokers(placement).into_iter().filter(|&id| self.reaches(id));
             up.for_each(|id| requests.entry(id).or_default().groups.push(placement.group));
         }
         let answers = join_all(requests.into_iter().map(|(id, request)| self.poll(id, request))).await;

@@ -4,15 +4,25 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use bytes::Bytes;
 use cauce_proto::{
-    Error, Reason, Result,
+    Error, Reason, Result, Subject,
     internal::{BatchTags, TopicRecord, Writer, writer::Id},
     v1::{self, ProduceRequest, Sequence},
 };
-use cauce_record::{Batch, BatchBuilder, Compression, Record, limits::ID_BYTES_MAX, partitioner::partition_for_key};
+use cauce_record::{
+    Batch, BatchBuilder, Compression, Producer, Record, limits::ID_BYTES_MAX, partitioner::partition_for_key,
+};
 
 use crate::{broker::Broker, controller, ids, records};
 
 const PRODUCER_NAME_BYTES_MAX: usize = 64;
+
+/// What one of Kafka's producers has for one partition, which the topic has.
+pub struct KafkaProduce {
+    pub topic: Arc<TopicRecord>,
+    pub partition: u32,
+    pub batch: Bytes,
+    pub may_use_zstd: bool,
+}
 
 pub struct Intake {
     pub topic: Arc<TopicRecord>,
@@ -29,8 +39,14 @@ pub enum Layout {
     Records(Vec<(usize, u32)>),
 }
 
-/// Each batch with its partition and its ids.
-type Split = (Vec<(u32, Vec<u8>, Batch)>, Layout);
+type Split = (Vec<(u32, BatchTags, Batch)>, Layout);
+
+/// What is wrong with the keys of the records that a client has sent to one partition.
+#[derive(Default)]
+struct KeyFaults {
+    has_keyless: bool,
+    misplaced: u32,
+}
 
 impl Broker {
     pub(super) async fn take_in(&self, request: ProduceRequest) -> Result<Intake> {
@@ -39,30 +55,74 @@ impl Broker {
         controller::check_writable(&topic)?;
         let (tags, now) = (tags(sequence, partition)?, self.platform.clock.now());
         let (batches, layout) = match (records.is_empty(), batch.is_empty(), partition) {
-            (false, true, _) if batch_ids.is_empty() => split(records, partition, &topic, now)?,
+            (false, true, _) if batch_ids.is_empty() => split(records, partition, tags, &topic, now)?,
             (false, true, _) => return Err(Error::invalid("batch_ids are for a batch: set each record's own id")),
             (true, false, Some(partition)) => {
-                let batch = self.admit(batch, &topic, now).await?;
-                (vec![(partition, ids_of(&batch, &batch_ids)?, batch)], Layout::Batch)
+                let (batch, misplaced) = self.admit(Batch::parse(batch).map_err(refusal)?, &topic, partition).await?;
+                let ids = ids_of(&batch, &batch_ids)?.into();
+                (vec![(partition, BatchTags { ids, misplaced, ..tags }, batch)], Layout::Batch)
             }
             (true, false, None) => return Err(Error::invalid("an encoded batch needs a partition: set one")),
             _ => return Err(Error::invalid("a produce request holds either records or a batch: set exactly one")),
         };
-        batches.iter().try_for_each(|(.., batch)| check_time(batch, &topic, now))?;
-        let tagged = |(partition, ids, batch): (_, Vec<u8>, _)| {
-            (partition, BatchTags { ids: ids.into(), ..tags.clone() }, batch)
-        };
-        Ok(Intake { topic, batches: batches.into_iter().map(tagged).collect(), layout })
+        Ok(Intake { topic, batches, layout })
     }
 
-    async fn admit(&self, bytes: Bytes, topic: &Arc<TopicRecord>, now: i64) -> Result<Batch> {
-        let (batch, topic) = (Batch::parse(bytes).map_err(refusal)?, topic.clone());
-        let is_plain = batch.compression() == Compression::None;
-        let admit = move || match batch.admit(now).map_err(refusal)? {
-            batch if topic.compact && !batch.is_keyed().map_err(refusal)? => Err(keyless(&topic)),
-            batch => Ok(batch),
+    /// The same for a batch from one of Kafka's producers, which number it within.
+    pub(super) async fn take_in_kafka(&self, request: KafkaProduce) -> Result<Intake> {
+        let KafkaProduce { topic, partition, batch, may_use_zstd } = request;
+        controller::check_writable(&topic)?;
+        let batch = Batch::parse(batch).map_err(refusal)?;
+        if batch.compression() == Compression::Zstd && !may_use_zstd {
+            return Err(Error::invalid("this version of the request does not allow zstd").about(Subject::Setting));
+        }
+        let tags = match Producer::of(batch.bytes()) {
+            None => BatchTags::default(),
+            Some(Producer { id, epoch: epoch @ 0.., sequence: sequence @ 0.. }) => BatchTags {
+                writer: Some(Writer { id: Some(Id::Kafka(id)) }),
+                epoch: epoch as u32,
+                sequence: sequence as u64,
+                ..BatchTags::default()
+            },
+            Some(_) => return Err(Error::invalid("a batch that names its producer needs an epoch and a sequence")),
+        };
+        let (batch, misplaced) = self.admit(batch, &topic, partition).await?;
+        Ok(Intake { topic, batches: vec![(partition, BatchTags { misplaced, ..tags }, batch)], layout: Layout::Batch })
+    }
+
+    /// Also returns how many of its records are misplaced.
+    async fn admit(&self, batch: Batch, topic: &Arc<TopicRecord>, partition: u32) -> Result<(Batch, u32)> {
+        let (topic, now, is_plain) =
+            (topic.clone(), self.platform.clock.now(), batch.compression() == Compression::None);
+        let admit = move || {
+            let mut faults = KeyFaults::default();
+            let batch = batch.admit(now, |key| faults.note(key, Some(partition), &topic)).map_err(refusal)?;
+            faults.check(&topic).and(check_time(&batch, &topic, now)).map(|()| (batch, faults.misplaced))
         };
         if is_plain { admit() } else { self.decoding(admit).await }
+    }
+}
+
+impl KeyFaults {
+    /// `chosen` is the partition, if the client has chosen it.
+    fn note(&mut self, key: Option<&[u8]>, chosen: Option<u32>, topic: &TopicRecord) {
+        let partitions = topic.partitions.len() as u32;
+        let is_misplaced = |(key, chosen)| partitions > 1 && partition_for_key(key, partitions) != chosen;
+        self.has_keyless |= key.is_none();
+        self.misplaced += u32::from(key.zip(chosen).is_some_and(is_misplaced));
+    }
+
+    fn check(&self, TopicRecord { name, compact, refuse_misplaced, .. }: &TopicRecord) -> Result<()> {
+        if self.has_keyless && *compact {
+            Err(Error::invalid(format_args!("topic {name} is compacted, so each record needs a key: give it one")))
+        } else if self.misplaced > 0 && *refuse_misplaced {
+            Err(Error::invalid(format_args!(
+                "topic {name} refuses a record whose key belongs in another partition: place keys by murmur2, as Kafka's \
+                 Java client does and librdkafka with partitioner=murmur2_random"
+            )))
+        } else {
+            Ok(())
+        }
     }
 }
 
@@ -84,10 +144,16 @@ fn tags(sequence: Option<Sequence>, partition: Option<u32>) -> Result<BatchTags>
 }
 
 /// Encodes plain records as one batch for each partition.
-fn split(records: Vec<v1::Record>, partition: Option<u32>, topic: &TopicRecord, now: i64) -> Result<Split> {
-    if topic.compact && records.iter().any(|record| record.key.is_none()) {
-        return Err(keyless(topic));
-    }
+fn split(
+    records: Vec<v1::Record>,
+    partition: Option<u32>,
+    tags: BatchTags,
+    topic: &TopicRecord,
+    now: i64,
+) -> Result<Split> {
+    let mut faults = KeyFaults::default();
+    records.iter().for_each(|record| faults.note(record.key.as_deref(), partition, topic));
+    faults.check(topic)?;
     let partitions = topic.partitions.len() as u32;
     let any = fastrand::u32(..partitions);
     let (mut builders, mut parts, mut places) = (Vec::new(), BTreeMap::new(), Vec::with_capacity(records.len()));
@@ -107,11 +173,12 @@ fn split(records: Vec<v1::Record>, partition: Option<u32>, topic: &TopicRecord, 
         places.push((part, builder.count()));
         builder.push(&record);
     }
-    let batches = Vec::from_iter(
-        builders.into_iter().map(|(partition, ids, builder)| (partition, ids, builder.finish(Compression::None))),
-    );
-    batches.iter().try_for_each(|(.., batch)| batch.check_size()).map_err(refusal)?;
-    Ok((batches, Layout::Records(places)))
+    let finish = |(partition, ids, builder): (_, Vec<u8>, BatchBuilder)| {
+        let batch = builder.finish(Compression::None);
+        batch.check_size().map_err(refusal).and(check_time(&batch, topic, now))?;
+        Ok((partition, BatchTags { ids: ids.into(), misplaced: faults.misplaced, ..tags.clone() }, batch))
+    };
+    Ok((builders.into_iter().map(finish).collect::<Result<_>>()?, Layout::Records(places)))
 }
 
 fn ids_of(batch: &Batch, given: &[Bytes]) -> Result<Vec<u8>> {
@@ -145,15 +212,14 @@ fn check_time(batch: &Batch, topic: &TopicRecord, now: i64) -> Result<()> {
              check the producer's clock, or allow more with `cauce topic alter --future`",
             batch.timestamp_max(),
             topic.name
-        )));
+        )).about(Subject::Timestamp));
     }
     Ok(())
 }
 
-fn keyless(topic: &TopicRecord) -> Error {
-    Error::invalid(format_args!("topic {} is compacted, so each record needs a key: give it one", topic.name))
-}
-
 fn refusal(error: cauce_record::Error) -> Error {
-    Error::new(if error.is_too_large() { Reason::TooLarge } else { Reason::Invalid }, error)
+    match error {
+        cauce_record::Error::Checksum { .. } => Error::invalid(error).about(Subject::Checksum),
+        _ => Error::new(if error.is_too_large() { Reason::TooLarge } else { Reason::Invalid }, error),
+    }
 }

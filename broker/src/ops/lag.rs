@@ -52,6 +52,7 @@ impl Broker {
             dead_letters_discarded: sum(|tally| tally.discarded),
             skipped: sum(|tally| tally.skipped),
             dead_letters_superseded: sum(|tally| tally.superseded),
+            has_kafka_clients: standings.iter().any(|standing| standing.has_kafka_clients),
             ..DescribeGroupResponse::default()
         };
         for Standing { tally, partitions, members, task, .. } in standings {
@@ -187,13 +188,14 @@ fn with_lag(standing: PartitionStanding, input: Inspection, tally: Tally, now: i
     let (progress, Inspection { start, end, append_time, .. }) = (standing.progress.unwrap_or_default(), input);
     // A group that is not reading has not noticed yet what has expired.
     let next = standing.offset_next.max(start);
+    let expired = if standing.is_unset { 0 } else { next - standing.offset_next };
     let lag = end.saturating_sub(next) + progress.held;
     GroupPartition {
         offset: if progress.held > 0 { progress.offset } else { next },
         end: end.max(next),
         lag,
         lag_ms: append_time.filter(|_| lag > 0).map_or(0, |appended| now.saturating_sub(appended).max(0) as u64),
-        expired_unread: progress.expired_unread.saturating_add(next - standing.offset_next),
+        expired_unread: progress.expired_unread.saturating_add(expired),
         stuck: progress.stuck.filter(|_| lag + tally.replays > 0 || progress.paused.is_some()),
         ..progress
     }

@@ -16,6 +16,8 @@ use cauce_proto::{
 use super::orders::{self, Address};
 use crate::{
     broker::{Broker, blocking},
+    catalog::Group,
+    coordinator,
     ledger::{Draft, Keys, Ledger, Name, PAGE_BYTES},
     route::Call,
     store::View,
@@ -93,6 +95,11 @@ impl Broker {
         request: ReplayDeadLettersRequest,
     ) -> Result<ReplayDeadLettersResponse> {
         let scan = self.scan(&request.group, request.filter).await?;
+        if let group @ Group::Outside(_) = self.catalog().group(&request.group)?
+            && self.standings(group).await?.iter().any(|standing| standing.has_kafka_clients)
+        {
+            return Err(coordinator::no_replay(group.name()));
+        }
         self.announce(deed).await?;
         Ok(ReplayDeadLettersResponse {
             count: self.order_each(scan, |letters| Kind::Replay(Replay { letters })).await?,

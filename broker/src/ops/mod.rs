@@ -12,17 +12,28 @@ mod groups;
 mod hot_keys;
 mod inspect;
 mod intake;
+mod kafka_groups;
 mod lag;
 mod letters;
 mod logs;
+mod offsets;
 mod orders;
 mod produce;
 mod queues;
 mod quotas;
 mod read;
 mod reset;
+mod routes;
 mod state;
 mod status;
 mod topics;
 mod users;
 mod verify;
+
+// The operations that the gRPC API has no message for.
+pub use intake::KafkaProduce;
+pub use kafka_groups::{DeleteIdleGroup, DeleteOffsets, KafkaAttendance, KafkaCommit, ViewGroup};
+pub use offsets::{DeleteRecords, FindOffset, Found, Sought};
+pub use produce::Produce;
+pub use routes::{FindRoutes, Route};
+pub use topics::describe as describe_topic;

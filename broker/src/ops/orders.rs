@@ -1,6 +1,6 @@
 //! Reaching the writers of groups' ledgers.
 
-use std::sync::Arc;
+use std::{slice, sync::Arc};
 
 use cauce_proto::{
     Error, Reason, Result,
@@ -14,7 +14,7 @@ use crate::{
     catalog::{Catalog, Group},
     controller,
     route::Call,
-    security::deed,
+    security::{deed, details::listed},
     task,
 };
 
@@ -81,18 +81,30 @@ impl Broker {
             .group(&request.name)
             .and_then(|group| controller::check_kind(group, kind))
             .ok()
+            .filter(|group| group.dead_letter_topic != 0)
             .and_then(reading)
         {
             return Ok(found);
         }
+        let provide = command::Kind::ProvideGroup(request.clone());
+        let group = self.on_first_use(actor, &request.name, slice::from_ref(&request.topic), provide).await?;
+        reading(&group).ok_or_else(|| Error::internal("the controller gave another group"))
+    }
+
+    /// Has the controller create a group, or add topics to one.
+    pub(super) async fn on_first_use(
+        &self,
+        actor: &Actor,
+        group: &str,
+        topics: &[String],
+        command: command::Kind,
+    ) -> Result<Arc<GroupRecord>> {
         self.pace(actor)?;
         // The command is safe to repeat, and a group with nothing in it changes nothing that a caller could count on.
         let again =
             |error: Error| if error.reason() == Reason::OutcomeUnknown { Error::unavailable(error) } else { error };
-        let deed =
-            deed(actor, "create_group", format!("group {}, topic {}, on first use", request.name, request.topic), "");
-        let group = self.command(&deed, command::Kind::ProvideGroup(request.clone())).await.map_err(again)?.group;
-        reading(&group.unwrap_or_default().into()).ok_or_else(|| Error::internal("the controller gave another group"))
+        let deed = deed(actor, "create_group", format!("group {group}{}, on first use", listed("topic", topics)), "");
+        Ok(self.command(&deed, command).await.map_err(again)?.group.unwrap_or_default().into())
     }
 }
 

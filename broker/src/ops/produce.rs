@@ -13,7 +13,7 @@ use futures_util::future::join_all;
 use prost::Message;
 use tokio::time::timeout;
 
-use super::intake::{Intake, Layout};
+use super::intake::{Intake, KafkaProduce, Layout};
 use crate::{
     broker::Broker,
     ids::{Originals, Screened},
@@ -109,7 +109,15 @@ impl Broker {
     pub async fn start_produce(&self, actor: &Actor, request: ProduceRequest) -> Result<Produce> {
         self.admit_produce(&actor.user, || request.encoded_len()).await?;
         let direct = request.direct;
-        let Intake { topic, batches, layout } = self.take_in(request).await?;
+        Ok(self.start(self.take_in(request).await?, direct).await)
+    }
+
+    /// The same, always `direct`. The quota is charged for the whole request of which this is a part.
+    pub async fn produce_batch(&self, request: KafkaProduce) -> Result<Produce> {
+        Ok(self.start(self.take_in_kafka(request).await?, true).await)
+    }
+
+    async fn start(&self, Intake { topic, batches, layout }: Intake, direct: bool) -> Produce {
         let start = |(partition, tags, batch): (u32, BatchTags, Batch)| {
             let group = topic.partitions[partition as usize].group;
             async move {
@@ -128,7 +136,7 @@ impl Broker {
         };
         let parts = join_all(batches.into_iter().map(start)).await;
         let failed = parts.iter().any(|part| matches!(part.outcome, Outcome::Known(Err(_))));
-        Ok(Produce { parts, layout, failed })
+        Produce { parts, layout, failed }
     }
 }
 

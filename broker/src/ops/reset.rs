@@ -58,11 +58,10 @@ impl Broker {
         let standings = self.standings(group).await?;
         let before = BTreeMap::from_iter(lag::places(&standings));
         let describe = |&to: &Origin| {
-            let progress = before.get(&place_of(to))?;
             Some(ResetPartition {
-                topic: progress.topic.clone(),
+                topic: catalog.topics.get(&to.topic)?.name.clone(),
                 partition: to.partition,
-                before: progress.offset,
+                before: before.get(&place_of(to)).map_or(0, |progress| progress.offset),
                 after: to.offset,
             })
         };

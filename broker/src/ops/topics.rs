@@ -16,16 +16,17 @@ use crate::{broker::Broker, catalog::Catalog, placement};
 
 impl Broker {
     pub async fn create_topic(&self, deed: &Deed, request: CreateTopicRequest) -> Result<CreateTopicResponse> {
+        let dry_run = request.dry_run;
         let record = self.command(deed, Kind::CreateTopic(request)).await?.topic.unwrap_or_default();
         let mut warnings = self.advise(&record);
-        if let Err(error) = self.inspect(&record.partitions).await {
+        if !dry_run && let Err(error) = self.inspect(&record.partitions).await {
             warnings.push(format!("the topic exists, but {error}"));
         }
         Ok(CreateTopicResponse { topic: Some(describe(&record)), warnings })
     }
 
     pub async fn alter_topic(&self, deed: &Deed, request: AlterTopicRequest) -> Result<AlterTopicResponse> {
-        let (settings, before) = (request.settings.unwrap_or_default(), self.catalog());
+        let (settings, dry_run, before) = (request.settings.unwrap_or_default(), request.dry_run, self.catalog());
         let CommandResult { topic, functions, .. } = self.command(deed, Kind::AlterTopic(request)).await?;
         let record = topic.unwrap_or_default();
         let mut warnings =
@@ -42,7 +43,7 @@ impl Broker {
             );
         }
         // Until then a function may still write by the old rules.
-        for function in &functions {
+        for function in functions.iter().filter(|_| !dry_run) {
             if let Err(error) = self.await_adoption(function).await {
                 warnings.push(format!("function {}: {error}", function.name));
             }
@@ -68,12 +69,13 @@ impl Broker {
             (topic.clone(), self.inspect(&topic.partitions).await?)
         };
         let partitions = (0..).zip(&topic.partitions).zip(inspections).map(
-            |((id, placement), Inspection { leader, start, end, .. })| Partition {
+            |((id, placement), Inspection { leader, start, end, misplaced, .. })| Partition {
                 id,
                 leader,
                 replicas: placement::brokers(placement),
                 start,
                 end,
+                misplaced,
             },
         );
         Ok(DescribeTopicResponse { topic: Some(describe(&topic)), partitions: partitions.collect() })
@@ -127,7 +129,7 @@ fn partition_of(topic: &TopicRecord, number: u32) -> Result<&Placement> {
     })
 }
 
-fn describe(topic: &TopicRecord) -> Topic {
+pub fn describe(topic: &TopicRecord) -> Topic {
     Topic {
         id: topic.id,
         name: topic.name.clone(),
@@ -142,5 +144,6 @@ fn describe(topic: &TopicRecord) -> Topic {
         future_ms_max: topic.future_ms_max,
         drop_when_full: topic.drop_when_full,
         id_window_ms: topic.id_window_ms,
+        refuse_misplaced: topic.refuse_misplaced,
     }
 }

@@ -74,6 +74,7 @@ questions! {
     Key: key_here(KeyRequest) -> AuthorityKey;
     Entrust: keep_key_here(AuthorityKey) -> Nothing;
     Certificate: certificate_here(CertificateRequest) -> CertificateRecord;
+    Leaders: leaders_here(LeadersRequest) -> Leaders;
 }
 
 impl Broker {

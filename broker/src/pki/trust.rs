@@ -88,7 +88,8 @@ impl Trust {
 
     /// What a broker's certificate must be valid for, sorted.
     pub fn hosts_of(broker: &BrokerRecord) -> Vec<String> {
-        let addresses = [&broker.grpc_address, &broker.http_address].map(|address| address.parse::<Address>().ok());
+        let addresses = [&broker.grpc_address, &broker.http_address, &broker.kafka_address]
+            .map(|address| address.parse::<Address>().ok());
         let is_local = addresses.iter().flatten().any(|address| address.ip().is_some_and(|ip| ip.is_loopback()));
         let mut hosts = Vec::from_iter(addresses.into_iter().flatten().map(|address| address.host));
         hosts.extend([broker_name(broker.id)].into_iter().chain(is_local.then(|| "localhost".to_owned())));

@@ -35,6 +35,8 @@ struct ClusterStatus {
     /// For gRPC, as host:port.
     broker_addresses: Vec<String>,
     management_addresses: Vec<String>,
+    /// What Kafka's clients call bootstrap servers.
+    kafka_addresses: Vec<String>,
 }
 
 #[derive(Serialize, ToSchema)]
@@ -139,6 +141,7 @@ async fn describe(call: &Call) -> cauce_proto::Result<Resource<Cluster, ClusterS
     };
     let (broker_addresses, management_addresses) =
         started().map(|broker| (broker.address.clone(), broker.http_address.clone())).unzip();
+    let kafka_addresses = started().map(|broker| broker.kafka_address.clone()).collect();
     let properties = Cluster { name: cluster.name, version: env!("CARGO_PKG_VERSION") };
     Ok(Resource::at(
         call,
@@ -146,7 +149,7 @@ async fn describe(call: &Call) -> cauce_proto::Result<Resource<Cluster, ClusterS
         "cluster",
         0,
         properties,
-        ClusterStatus { state, broker_addresses, management_addresses },
+        ClusterStatus { state, broker_addresses, management_addresses, kafka_addresses },
     ))
 }
 

@@ -46,6 +46,8 @@ struct Topic {
     drop_when_full: Option<bool>,
     /// How long a record's id is remembered.
     id_window: Option<i64>,
+    /// Refuse a record that is sent to another partition than its key's.
+    refuse_misplaced: Option<bool>,
 }
 
 #[derive(Default, Deserialize, Serialize, ToSchema)]
@@ -87,7 +89,8 @@ async fn list_topics(call: Call, Query(page): Query<Page>) -> Answer<Collection<
     responses((status = 201, description = "The topic", body = Resource<Topic, TopicStatus>)))]
 async fn create_topic(call: Call, Body(body): Body<Change<Topic>>) -> Created<Resource<Topic, TopicStatus>> {
     let name = body.properties.name.clone().ok_or(Error::invalid("a new topic needs properties.name"))?;
-    let created = call.perform(CreateTopicRequest { name, settings: Some(body.properties.into()) }).await?;
+    let created =
+        call.perform(CreateTopicRequest { name, settings: Some(body.properties.into()), dry_run: false }).await?;
     Ok((StatusCode::CREATED, Json(show(&call, created.topic, created.warnings))))
 }
 
@@ -111,7 +114,9 @@ async fn alter_topic(
     if body.properties.name.as_ref().is_some_and(|given| *given != name) {
         return Err(Error::invalid("a topic cannot be renamed: leave out properties.name").into());
     }
-    let altered = call.perform(AlterTopicRequest { name, settings: Some(body.properties.into()), move_keys }).await?;
+    let altered = call
+        .perform(AlterTopicRequest { name, settings: Some(body.properties.into()), move_keys, dry_run: false })
+        .await?;
     Ok(Json(show(&call, altered.topic, altered.warnings)))
 }
 
@@ -144,6 +149,7 @@ fn show(call: &Call, topic: Option<v1::Topic>, warnings: Vec<String>) -> Resourc
         future_max: Some(topic.future_ms_max),
         drop_when_full: Some(topic.drop_when_full),
         id_window: Some(topic.id_window_ms),
+        refuse_misplaced: Some(topic.refuse_misplaced),
     };
     Resource::new(call, "topic", topic.id, properties, TopicStatus { state: State::Available, warnings })
 }
@@ -163,6 +169,7 @@ impl From<Topic> for TopicSettings {
             drop_when_full: topic.drop_when_full,
             compaction_lag_ms: topic.compaction_lag,
             id_window_ms: topic.id_window,
+            refuse_misplaced: topic.refuse_misplaced,
         }
     }
 }

@@ -6,6 +6,8 @@ use cauce_proto::v1::{
     DeadLetterFilter, ResetGroupRequest, RetryPolicy, StateChoice, TopicSettings, reset_group_request::To,
 };
 
+use crate::ops::DeleteRecords;
+
 /// `, name value` for each of these optional fields that is present.
 macro_rules! given {
     ($message:ident: $($field:ident),*) => {
@@ -26,7 +28,15 @@ pub fn listed(what: &str, items: impl IntoIterator<Item = impl Display>) -> Stri
 pub fn topic_settings(settings: Option<TopicSettings>) -> String {
     let settings = settings.unwrap_or_default();
     given!(settings: partitions, replicas, retention_ms, retention_bytes, segment_bytes, compact, compaction_lag_ms,
-        tombstone_retention_ms, future_ms_max, drop_when_full, id_window_ms)
+        tombstone_retention_ms, future_ms_max, drop_when_full, id_window_ms, refuse_misplaced)
+}
+
+pub fn cuts(DeleteRecords { topic, cuts }: &DeleteRecords) -> String {
+    let cut = |&(partition, start): &(u32, Option<u64>)| match start {
+        Some(start) => format!(", partition {partition} before {start}"),
+        None => format!(", partition {partition} wholly"),
+    };
+    format!("topic {}{}", topic.name, cuts.iter().map(cut).collect::<String>())
 }
 
 pub fn retries(policy: Option<RetryPolicy>) -> String {

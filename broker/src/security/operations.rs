@@ -2,7 +2,7 @@
 
 use cauce_proto::{
     Result,
-    internal::Actor,
+    internal::{Actor, KafkaReceipt},
     v1::{
         self, ResourceKind as Kind,
         Right::{Manage, Read, Write},
@@ -13,10 +13,10 @@ use cauce_proto::{
 use super::{
     Need::{self, *},
     Rights, deed,
-    details::{given, letters, listed, reset, retries, topic_settings},
+    details::{cuts, given, letters, listed, reset, retries, topic_settings},
     rights::ANY,
 };
-use crate::broker::Broker;
+use crate::{broker::Broker, ops::*};
 
 const WITHHELD: &str = "the cause is shown only to those who may read the group's topics";
 
@@ -96,6 +96,12 @@ operations! {
     personal produce(r: ProduceRequest) -> ProduceResponse, needs [Need::Topic(Write, r.topic.clone())];
     waiting fetch(r: FetchRequest) -> FetchResponse, needs [Records(r.topic.clone())];
 
+    plain produce_batch(r: KafkaProduce) -> Produce, needs [Need::Topic(Write, r.topic.name.clone())];
+    plain find_offset(r: FindOffset) -> Option<Found>, needs [Need::Topic(ANY, r.topic.name.clone())];
+    change delete_records(r: DeleteRecords) -> Vec<Result<u64>>, needs [Need::Topic(Manage, r.topic.name.clone())], of cuts(r);
+    // It judges each topic by itself.
+    personal find_routes(_: FindRoutes) -> Vec<Result<Route>>, needs [];
+
     change create_topic(r: CreateTopicRequest) -> CreateTopicResponse, needs [Need::Topic(Manage, r.name.clone())],
         of format!("topic {}{}", r.name, topic_settings(r.settings));
     change alter_topic(r: AlterTopicRequest) -> AlterTopicResponse, needs [Need::Topic(Manage, r.name.clone())],
@@ -162,6 +168,15 @@ operations! {
         needs [Outside(Read, r.group.clone()), Records(r.topic.clone())], retracted by take_back;
     plain settle(r: SettleRequest) -> SettleResponse, needs [Worker(r.group_id)];
 
+    personal attend_kafka_group(r: KafkaAttendance) -> KafkaReceipt, needs [Outside(Read, r.group.clone())];
+    personal commit_kafka_offsets(r: KafkaCommit) -> KafkaReceipt,
+        needs [Outside(Read, r.group.clone()), Each(r.topics.iter().cloned().map(Records).collect())];
+    plain view_kafka_group(r: ViewGroup) -> KafkaReceipt, needs [Need::Group(ANY, r.group.clone())];
+    change delete_offsets(r: DeleteOffsets) -> KafkaReceipt, needs [Need::Group(Write, r.group.clone())],
+        of format!("group {}{}", r.group, listed("topics", &r.topics));
+    change delete_idle_group(r: DeleteIdleGroup) -> (), needs [Need::Group(Manage, r.group.clone())],
+        of format!("group {}", r.group);
+
     plain list_dead_letters(r: ListDeadLettersRequest) -> ListDeadLettersResponse,
         needs [Need::Group(Read, r.group.clone()), Sources(r.group.clone())];
     plain summarize_dead_letters(r: SummarizeDeadLettersRequest) -> SummarizeDeadLettersResponse,
@@ -181,12 +196,12 @@ operations! {
     plain get_cluster_status(_: GetClusterStatusRequest) -> ClusterStatus, needs [Cluster(ANY)];
     plain verify_cluster(_: VerifyClusterRequest) -> VerifyClusterResponse, needs [Cluster(Manage)];
     change add_broker(r: AddBrokerRequest) -> AddBrokerResponse, needs [Cluster(Manage)],
-        of format!("at {}, {} and {}", r.address, r.peer_address, r.http_address);
+        of format!("at {}, {}, {} and {}", r.address, r.peer_address, r.http_address, r.kafka_address);
     change drain_broker(r: DrainBrokerRequest) -> DrainBrokerResponse, needs [Cluster(Manage)],
         of format!("broker {}{}", r.id, if r.cancel { ", cancelled" } else { "" });
     change remove_broker(r: RemoveBrokerRequest) -> RemoveBrokerResponse, needs [Cluster(Manage)], of format!("broker {}", r.id);
     change replace_broker(r: ReplaceBrokerRequest) -> ReplaceBrokerResponse, needs [Cluster(Manage)],
-        of format!("broker {}{}", r.id, given!(r: address, peer_address, http_address));
+        of format!("broker {}{}", r.id, given!(r: address, peer_address, http_address, kafka_address));
 
     change create_user(r: CreateUserRequest) -> CreateUserResponse, needs [Need::User(Manage, r.name.clone())],
         of format!("user {}", r.name);

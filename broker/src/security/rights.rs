@@ -37,6 +37,7 @@ pub enum Need {
     Member(Option<Session>),
     /// To read a queue, by its id.
     Worker(u64),
+    Each(Vec<Need>),
 }
 
 impl Need {
@@ -102,6 +103,7 @@ impl<'a> Rights<'a> {
     pub fn check(&self, need: &Need) -> Result<()> {
         let user = |name: &'_ str| if name.is_empty() { self.name().to_owned() } else { name.to_owned() };
         match need {
+            Need::Each(needs) => self.check_all(needs),
             Need::Cluster(right) => self.require(*right, Kind::Cluster, ""),
             Need::User(right, name) => self.require(*right, Kind::User, &user(name)),
             Need::Revoke(name) if self.has(Right::Write, Kind::User, &user(name)) => Ok(()),

@@ -67,7 +67,7 @@ impl Clients {
                 tombstone_retention_ms: Some(any([0, 2000])),
                 ..TopicSettings::default()
             };
-            let request = CreateTopicRequest { name: name.to_owned(), settings: Some(settings) };
+            let request = CreateTopicRequest { name: name.to_owned(), settings: Some(settings), dry_run: false };
             ask!(world, insist request);
         }
         for (input, output) in [(PAYMENTS, COUNTS), (BRIEF, GLIMPSES)] {

@@ -183,6 +183,7 @@ impl Nemesis {
                     address: listeners.grpc.to_string(),
                     peer_address: listeners.peer.to_string(),
                     http_address: listeners.http.to_string(),
+                    kafka_address: listeners.kafka.to_string(),
                     signing_request: String::new(),
                 };
                 let add = |broker: Arc<crate::broker::Broker>| async move {
@@ -211,12 +212,12 @@ impl Nemesis {
             Fault::AlterReplicas => {
                 let settings =
                     Some(TopicSettings { replicas: Some(self.replicas + fastrand::u32(..3)), ..Default::default() });
-                let request = AlterTopicRequest { name, settings, move_keys: false };
+                let request = AlterTopicRequest { name, settings, ..Default::default() };
                 drop(ask!(world, request));
             }
             Fault::CreateAndDelete => {
                 let settings = Some(TopicSettings { replicas: Some(self.replicas), ..Default::default() });
-                let request = CreateTopicRequest { name: "scratch".to_owned(), settings };
+                let request = CreateTopicRequest { name: "scratch".to_owned(), settings, dry_run: false };
                 drop(ask!(world, request));
                 duration.await;
                 let request = DeleteTopicRequest { name: "scratch".to_owned() };

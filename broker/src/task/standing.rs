@@ -58,7 +58,7 @@ pub fn standing(
             released_early: read.released_early,
             ..GroupPartition::default()
         };
-        PartitionStanding { topic: input.topic, offset_next: read.offset, progress: Some(progress) }
+        PartitionStanding { topic: input.topic, offset_next: read.offset, progress: Some(progress), is_unset: false }
     };
     let task = TaskStatus {
         partition,
@@ -68,7 +68,7 @@ pub fn standing(
         timers: progress.timers,
     };
     let partitions = progress.inputs.iter().enumerate().map(describe).collect();
-    Standing { tally: Some(tally), partitions, members: Vec::new(), time_owed: progress.time_owed, task: Some(task) }
+    Standing { tally: Some(tally), partitions, time_owed: progress.time_owed, task: Some(task), ..Standing::default() }
 }
 
 fn retrying(

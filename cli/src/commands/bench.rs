@@ -47,7 +47,7 @@ pub struct Args {
     /// Keep only this much of the topic, so that a long run does not fill the disks
     #[arg(long, value_name = "SIZE", value_parser = args::bytes)]
     retention_bytes: Option<u64>,
-    /// none, lz4 or zstd
+    /// none, gzip, snappy, lz4 or zstd
     #[arg(long, value_name = "CODEC", default_value = "none")]
     compression: Compression,
     /// A folder on the disk that all the brokers share. Its synced write rate is measured, to compare with

@@ -79,6 +79,9 @@ struct Site {
     /// Where its management API is reached [default: the port after that]
     #[arg(long, value_name = "HOST:PORT", requires = "address")]
     http_address: Option<Address>,
+    /// Where Kafka's clients reach it [default: the third port after the first]
+    #[arg(long, value_name = "HOST:PORT", requires = "address")]
+    kafka_address: Option<Address>,
     #[command(flatten)]
     exposure: found::Listening,
     /// The folder that gets the broker's [default: the one in which the context's cluster was created, or else this one]
@@ -139,13 +142,23 @@ async fn outfit(replaced: Option<u32>, site: Site, client: &Client, target: &Tar
     let is_local = |broker: &Broker| broker.address.parse().is_ok_and(|at: SocketAddr| at.ip().is_loopback());
     let addresses = match (site.address, replaced) {
         (Some(address), _) => {
-            let Addresses { grpc, peer, http } = Addresses::following(address)?;
-            Addresses { grpc, peer: site.peer_address.unwrap_or(peer), http: site.http_address.unwrap_or(http) }
+            let Addresses { grpc, peer, http, kafka } = Addresses::following(address)?;
+            Addresses {
+                grpc,
+                peer: site.peer_address.unwrap_or(peer),
+                http: site.http_address.unwrap_or(http),
+                kafka: site.kafka_address.unwrap_or(kafka),
+            }
         }
         (None, Some(id)) => {
             let old = cluster.brokers.iter().find(|broker| broker.id == id);
             let old = old.with_context(|| format!("the cluster has no broker {id}: see `cauce cluster status`"))?;
-            Addresses { grpc: old.address.parse()?, peer: old.peer_address.parse()?, http: old.http_address.parse()? }
+            Addresses {
+                grpc: old.address.parse()?,
+                peer: old.peer_address.parse()?,
+                http: old.http_address.parse()?,
+                kafka: old.kafka_address.parse()?,
+            }
         }
         (None, None) if cluster.brokers.iter().all(is_local) => free_addresses(1, &layout.0)?.remove(0),
         (None, None) => bail!("say where it is to be reached with --address"),
@@ -153,32 +166,48 @@ async fn outfit(replaced: Option<u32>, site: Site, client: &Client, target: &Tar
     addresses.check(None, site.exposure.into())?;
 
     let Application { key, request: signing_request } = Application::generate()?;
-    let [address, peer_address, http_address] =
-        [&addresses.grpc, &addresses.peer, &addresses.http].map(Address::to_string);
+    let [address, peer_address, http_address, kafka_address] = addresses.all().map(Address::to_string);
     let (registered, access) = match replaced {
         Some(id) => {
-            let [address, peer_address, http_address] = [address, peer_address, http_address].map(Some);
+            let [address, peer_address, http_address, kafka_address] =
+                [address, peer_address, http_address, kafka_address].map(Some);
             let done = client
-                .replace_broker(ReplaceBrokerRequest { id, address, peer_address, http_address, signing_request })
+                .replace_broker(ReplaceBrokerRequest {
+                    id,
+                    address,
+                    peer_address,
+                    http_address,
+                    kafka_address,
+                    signing_request,
+                })
                 .await?;
             (done.broker, done.access)
         }
         None => {
-            let done =
-                client.add_broker(AddBrokerRequest { address, peer_address, http_address, signing_request }).await?;
+            let done = client
+                .add_broker(AddBrokerRequest { address, peer_address, http_address, kafka_address, signing_request })
+                .await?;
             (done.broker, done.access)
         }
     };
-    let Broker { id, address, peer_address, http_address, .. } = registered.unwrap_or_default();
+    let Broker { id, address, peer_address, http_address, kafka_address, .. } = registered.unwrap_or_default();
     let members = cluster.brokers.into_iter().map(|broker| (broker.id, broker.peer_address)).collect();
     let outfitter = Outfitter { layout: &layout, cluster_id: &cluster.id, members, exposure: site.exposure.into() };
     outfitter.outfit(id, &addresses, &key, access.unwrap_or_default())?;
     let (dir, config) = (layout.broker_dir(id), layout.config(id));
     out.show(
-        &json!({"id": id, "address": address, "peer_address": peer_address, "http_address": http_address, "dir": dir, "config": config}),
+        &json!({
+            "id": id,
+            "address": address,
+            "peer_address": peer_address,
+            "http_address": http_address,
+            "kafka_address": kafka_address,
+            "dir": dir,
+            "config": config,
+        }),
         format_args!(
-            "Broker {id} is to be reached at {address}, {peer_address} and {http_address}. Move {} to its machine and run `cauce broker --config` \
-             on its broker.toml, or in a development cluster run `cauce dev up`.",
+            "Broker {id} is to be reached at {address}, {peer_address}, {http_address} and {kafka_address}. Move {} to its \
+             machine and run `cauce broker --config` on its broker.toml, or in a development cluster run `cauce dev up`.",
             dir.display()
         ),
     )

@@ -66,6 +66,7 @@ fn to_json(status: &ClusterStatus) -> Value {
             "address": broker.address,
             "peer_address": broker.peer_address,
             "http_address": broker.http_address,
+            "kafka_address": broker.kafka_address,
             "state": word(broker.state().as_str_name()),
             "reachable": broker.reachable,
             "disk": word(status.disk().as_str_name()),

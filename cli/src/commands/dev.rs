@@ -54,7 +54,14 @@ pub async fn run(command: Command, target: &Target, out: Output) -> Result<()> {
 fn show(status: &Status, out: Output) -> Result<()> {
     let rows = status.brokers.iter().map(|broker| {
         let pid = broker.pid.map_or("stopped".to_owned(), |pid| pid.to_string());
-        [broker.id.to_string(), pid, broker.grpc.clone(), broker.http.clone(), broker.log.display().to_string()]
+        [
+            broker.id.to_string(),
+            pid,
+            broker.grpc.clone(),
+            broker.kafka.clone(),
+            broker.http.clone(),
+            broker.log.display().to_string(),
+        ]
     });
-    out.show(status, table(["BROKER", "PID", "GRPC", "HTTPS", "LOG"], rows))
+    out.show(status, table(["BROKER", "PID", "GRPC", "KAFKA", "HTTPS", "LOG"], rows))
 }

@@ -18,13 +18,16 @@ const PORT_DEFAULT: u16 = 7400;
 #[derive(clap::Args)]
 pub struct Init {
     name: String,
-    /// Where clients reach a broker; repeat it, or separate several with commas. Its peers use the next port, and the
-    /// management API the one after [default port: 7400]
+    /// Where clients reach a broker; repeat it, or separate several with commas. The next three ports are for its
+    /// peers, the management API and Kafka's clients [default port: 7400]
     #[arg(long = "broker", required = true, value_name = "HOST[:PORT]", value_delimiter = ',', value_parser = address)]
     brokers: Vec<Address>,
     /// Where each broker's management API is reached instead, in the same order
     #[arg(long = "http", value_name = "HOST:PORT", value_delimiter = ',')]
     http_addresses: Vec<Address>,
+    /// Likewise for Kafka's clients
+    #[arg(long = "kafka", value_name = "HOST:PORT", value_delimiter = ',')]
+    kafka_addresses: Vec<Address>,
     /// Refuse brokers outside this network, now and later
     #[arg(long, value_name = "CIDR")]
     subnet: Option<IpNet>,
@@ -58,21 +61,26 @@ pub struct Recover {
     user: String,
 }
 
-pub fn init(Init { name, brokers, http_addresses, subnet, exposure, out: dir }: Init, out: Output) -> Result<()> {
-    ensure!([0, brokers.len()].contains(&http_addresses.len()), "give one --http for each --broker, or none");
+pub fn init(args: Init, out: Output) -> Result<()> {
+    let Init { name, brokers, http_addresses, kafka_addresses, subnet, exposure, out: dir } = args;
+    for (flag, given) in [("--http", &http_addresses), ("--kafka", &kafka_addresses)] {
+        ensure!([0, brokers.len()].contains(&given.len()), "give one {flag} for each --broker, or none");
+    }
     let (layout, reached) =
         (Layout(dir.unwrap_or(name.clone().into())), Vec::from_iter(brokers.iter().map(Address::to_string)));
     let mut brokers = brokers.into_iter().map(Addresses::following).collect::<Result<Vec<_>>>()?;
     brokers.iter_mut().zip(http_addresses).for_each(|(broker, http)| broker.http = http);
+    brokers.iter_mut().zip(kafka_addresses).for_each(|(broker, kafka)| broker.kafka = kafka);
     let plan = Plan { name, brokers, subnet, exposure: exposure.into() };
     let id = bootstrap::create_cluster(&layout, &plan, |dir, access| {
         credentials::write_folder(dir, reached, &access).map(drop)
     })?;
 
     let context = layout.admin_dir().join("context.toml");
-    let describe = |(id, Addresses { grpc, peer, http }): (u32, &Addresses)| {
-        let [grpc, peer, http] = [grpc, peer, http].map(Address::to_string);
-        json!({"id": id, "dir": layout.broker_dir(id), "config": layout.config(id), "grpc": grpc, "peer": peer, "http": http})
+    let describe = |(id, addresses): (u32, &Addresses)| {
+        let [grpc, peer, http, kafka] = addresses.all().map(Address::to_string);
+        let (dir, config) = (layout.broker_dir(id), layout.config(id));
+        json!({"id": id, "dir": dir, "config": config, "grpc": grpc, "peer": peer, "http": http, "kafka": kafka})
     };
     let brokers = Vec::from_iter((1..).zip(&plan.brokers).map(describe));
     let moves: String = (1..)

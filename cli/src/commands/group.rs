@@ -219,6 +219,7 @@ pub fn to_json(group: &DescribeGroupResponse) -> Value {
         ("dead_letters_replayed", group.dead_letters_replayed.into()),
         ("dead_letters_discarded", group.dead_letters_discarded.into()),
         ("dead_letters_superseded", group.dead_letters_superseded.into()),
+        ("has_kafka_clients", group.has_kafka_clients.into()),
         ("members", Value::from_iter(members)),
         ("partitions", Value::from_iter(partitions)),
     ] {

@@ -39,7 +39,7 @@ pub struct Args {
     /// Whole records instead, one on each line, as `consume --json` prints them
     #[arg(long, value_name = "FILE", conflicts_with_all = ["file", "key", "time", "id"])]
     records: Option<PathBuf>,
-    /// none, lz4 or zstd
+    /// none, gzip, snappy, lz4 or zstd
     #[arg(long, value_name = "CODEC", default_value = "none")]
     compression: Compression,
 }

@@ -6,7 +6,7 @@ use anyhow::Result;
 use bytesize::ByteSize;
 use cauce_client::{
     Client, NewTopic, TopicChange,
-    v1::{FindHotKeysRequest, HotKey, Topic, TopicSettings},
+    v1::{DescribeTopicResponse, FindHotKeysRequest, HotKey, Partition, Topic, TopicSettings},
 };
 use serde_json::{Value, json};
 
@@ -99,6 +99,9 @@ pub struct Settings {
     /// How long a record's id keeps out others with the same [default: 1d]
     #[arg(long, value_name = "TIME", value_parser = milliseconds)]
     id_window: Option<i64>,
+    /// Refuse a record that is sent to another partition than its key's, as by a producer that hashes keys otherwise
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    refuse_misplaced: Option<bool>,
 }
 
 impl From<Settings> for TopicSettings {
@@ -115,6 +118,7 @@ impl From<Settings> for TopicSettings {
             future_ms_max: given.future,
             drop_when_full: given.drop_when_full,
             id_window_ms: given.id_window,
+            refuse_misplaced: given.refuse_misplaced,
         }
     }
 }
@@ -146,28 +150,7 @@ pub async fn run(command: Command, client: &Client, out: Output) -> Result<()> {
             });
             out.show(&(), table(["NAME", "PARTITIONS", "REPLICAS", "RETENTION"], rows))
         }
-        Command::Describe { name } => {
-            let described = client.describe_topic(&name).await?;
-            let (topic, partitions) = (described.topic.unwrap_or_default(), described.partitions.iter());
-            let mut value = to_json(&topic);
-            value["partitions"] = (partitions.clone())
-                .map(
-                    |p| json!({"id": p.id, "leader": p.leader, "replicas": p.replicas, "start": p.start, "end": p.end}),
-                )
-                .collect();
-            let rows = partitions.map(|p| {
-                let replicas: Vec<_> = p.replicas.iter().map(u32::to_string).collect();
-                [p.id.to_string(), p.leader.to_string(), replicas.join(","), p.start.to_string(), p.end.to_string()]
-            });
-            out.show(
-                &value,
-                format_args!(
-                    "Topic {}\n\n{}",
-                    summary(&topic),
-                    table(["PARTITION", "LEADER", "REPLICAS", "START", "END"], rows)
-                ),
-            )
-        }
+        Command::Describe { name } => describe(client.describe_topic(&name).await?, out),
         Command::HotKeys { name, partition, top, sample } => {
             let partitions = match partition {
                 Some(partition) => partition..=partition,
@@ -185,6 +168,26 @@ pub async fn run(command: Command, client: &Client, out: Output) -> Result<()> {
             out.show(&json!({"name": name, "paused_functions": paused}), format_args!("Deleted topic {name}."))
         }
     }
+}
+
+fn describe(DescribeTopicResponse { topic, partitions }: DescribeTopicResponse, out: Output) -> Result<()> {
+    let (topic, misplaced) = (topic.unwrap_or_default(), partitions.iter().map(|it| it.misplaced).sum::<u64>());
+    let mut value = to_json(&topic);
+    let show = |Partition { id, leader, replicas, start, end, misplaced }: &Partition| json!({"id": id, "leader": leader, "replicas": replicas, "start": start, "end": end, "misplaced": misplaced});
+    (value["partitions"], value["misplaced"]) = (partitions.iter().map(show).collect(), misplaced.into());
+    let rows = partitions.iter().map(|Partition { id, leader, replicas, start, end, misplaced }| {
+        let replicas = Vec::from_iter(replicas.iter().map(u32::to_string)).join(",");
+        [id.to_string(), leader.to_string(), replicas, start.to_string(), end.to_string(), misplaced.to_string()]
+    });
+    let rows = table(["PARTITION", "LEADER", "REPLICAS", "START", "END", "MISPLACED"], rows);
+    out.show(&value, format_args!("Topic {}\n\n{rows}", summary(&topic)))?;
+    if misplaced > 0 && !out.json {
+        note(format_args!(
+            "warning: {misplaced} records went to another partition than their key's, so a function may have two states for \
+             one key. With librdkafka, set partitioner=murmur2_random. `cauce topic alter --refuse-misplaced` refuses more."
+        ));
+    }
+    Ok(())
 }
 
 async fn hot_keys(
@@ -250,6 +253,7 @@ fn to_json(topic: &Topic) -> Value {
         "future_ms_max": topic.future_ms_max,
         "drop_when_full": topic.drop_when_full,
         "id_window_ms": topic.id_window_ms,
+        "refuse_misplaced": topic.refuse_misplaced,
     })
 }
 

@@ -292,7 +292,8 @@ impl Group {
     fn report(&mut self, out: &mut Output) {
         let raft = &self.node.raft;
         let term = (self.is_leader() && self.term_applied == raft.term).then_some(raft.term);
-        let leadership = Leadership { leader: self.leader(), term };
+        let leader = self.leader();
+        let leadership = Leadership { leader, term, epoch: leader.map_or(0, |_| raft.term) };
         if leadership != self.leadership {
             self.leadership = leadership;
             out.actions.push_back(Action::Lead { group: self.id, leadership });

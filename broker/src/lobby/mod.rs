@@ -1,4 +1,6 @@
-//! A client's connection: who is on it, and its part of the broker's memory.
+//! Clients' connections, whatever they speak: who is on each, and its part of the broker's memory.
+
+mod claims;
 
 use std::{
     io::{self, IoSlice},
@@ -19,6 +21,8 @@ use tokio_rustls::server::TlsStream;
 use tokio_util::sync::{CancellationToken, DropGuard, WaitForCancellationFutureOwned};
 use tonic::transport::server::Connected;
 
+pub use claims::{Claim, Claims};
+
 use crate::{
     broker::Broker,
     budget::{Files, Room},
@@ -32,39 +36,43 @@ const SPARE_CALLS: usize = 8;
 const TURNED_AWAY_MAX: usize = 64;
 const TURNED_AWAY_TIME: Duration = Duration::from_secs(1);
 
-/// In the extensions of each of the connection's requests.
 pub struct Caller {
     pub actor: Actor,
     /// Why all its calls are refused, if the connection is one too many.
-    pub(super) turned_away: Option<String>,
+    pub turned_away: Option<String>,
     /// What it may have of the rooms that all share, so that it cannot shut the others out.
-    pub(super) requests: Room,
-    pub(super) replies: Room,
+    pub requests: Room,
+    pub replies: Room,
     /// For when the broker's are all taken.
-    pub(super) spare_calls: Arc<Semaphore>,
-    pub(super) hang_up: CancellationToken,
+    pub spare_calls: Arc<Semaphore>,
+    pub hang_up: CancellationToken,
 }
 
 pub struct Connection {
     stream: TlsStream<TcpStream>,
-    caller: Arc<Caller>,
+    pub caller: Arc<Caller>,
     hung_up: Pin<Box<WaitForCancellationFutureOwned>>,
     _closed: DropGuard,
     _seat: Seat<String>,
 }
 
 /// Gives each connection a seat, of which one user may have half.
-pub struct Usher {
-    broker: Arc<Broker>,
+pub struct Lobby {
+    pub broker: Arc<Broker>,
+    pub requests: Arc<Claims>,
+    pub replies: Arc<Claims>,
     seats: Arc<Seats<String>>,
     standing_room: Arc<Seats<String>>,
 }
 
-impl Usher {
+impl Lobby {
     pub fn new(broker: Arc<Broker>) -> Self {
-        let count = Files::new(&broker.platform.tuning.budget).connections;
+        let budget = broker.platform.tuning.budget;
+        let count = Files::new(&budget).connections;
         Self {
             broker,
+            requests: Claims::new(budget.requests, |caller| &caller.requests),
+            replies: Claims::new(budget.replies, |caller| &caller.replies),
             seats: Seats::new(count, count / 2),
             standing_room: Seats::new(TURNED_AWAY_MAX, TURNED_AWAY_MAX / 2),
         }

@@ -1,0 +1,10 @@
+//! Kafka's protocol: with real clients and tools, with bare requests, and beside a real Kafka broker.
+
+mod clients;
+mod differential;
+mod groups;
+mod limits;
+mod log;
+mod programs;
+mod tools;
+mod wire;
