@@ -10,6 +10,7 @@ use std::{
     time::{Duration, Instant},
 };
 
+use bytesize::ByteSize;
 use cauce_broker::Config;
 use cauce_client::{Client, Context};
 use rustix::process::{Pid, Signal, kill_process};
@@ -33,6 +34,16 @@ impl Cluster {
     pub fn with_brokers(count: u32) -> Self {
         let mut cluster = Self { dir: tempfile::tempdir().unwrap(), info: Value::Null };
         cluster.info = cluster.json(&format!("dev up --dir dev --brokers {count}"));
+        cluster
+    }
+
+    /// One broker with the least memory, and a topic `t` of one partition.
+    pub fn small() -> Self {
+        let mut cluster = Self::with_brokers(1);
+        cluster.kill(&[1]);
+        cluster.configure(1, |config| config.memory = ByteSize::mib(256));
+        cluster.up();
+        cluster.run("topic create t --partitions 1");
         cluster
     }
 

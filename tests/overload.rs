@@ -1,6 +1,5 @@
 //! Clients that ask for too much. How much memory that takes is for the benchmarks.
 
-use bytesize::ByteSize;
 use cauce_client::{ProducerOptions, Record};
 use cauce_proto::{
     Error,
@@ -13,15 +12,6 @@ use tokio::task::block_in_place;
 use crate::cluster::{Cluster, texts};
 
 const MEGABYTE: usize = 1_000_000;
-
-fn small_broker() -> Cluster {
-    let mut cluster = Cluster::with_brokers(1);
-    cluster.kill(&[1]);
-    cluster.configure(1, |config| config.memory = ByteSize::mib(256));
-    cluster.up();
-    cluster.run("topic create t --partitions 1");
-    cluster
-}
 
 async fn produce(cluster: &Cluster, bytes: usize) -> Result<(), Error> {
     produce_at(cluster, 1, bytes).await
@@ -50,7 +40,7 @@ async fn requests_that_pile_up_are_refused_once_their_room_is_full_and_none_of_t
 
 #[tokio::test(flavor = "multi_thread")]
 async fn producers_ride_out_an_overload_and_store_each_record_once() {
-    let cluster = small_broker();
+    let cluster = Cluster::small();
     let flood = |_| async {
         let producer = cluster.client().await.producer("t", ProducerOptions::default()).await.unwrap();
         for _ in 0..8 {
@@ -64,7 +54,7 @@ async fn producers_ride_out_an_overload_and_store_each_record_once() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn clients_that_never_read_lose_their_connections_to_one_that_does() {
-    let cluster = small_broker();
+    let cluster = Cluster::small();
     cluster.produce("t", texts(0, vec!["x".repeat(MEGABYTE); 4]));
     // The headers of an answer arrive, and its body is never asked for.
     let mut unread = Vec::new();
@@ -79,12 +69,12 @@ async fn clients_that_never_read_lose_their_connections_to_one_that_does() {
         }
     }
     assert_eq!(block_in_place(|| cluster.consume("t")).len(), 4);
-    assert!(std::fs::read_to_string(cluster.of_broker(1, "log")).unwrap().contains("does not read its answers"));
+    assert!(std::fs::read_to_string(cluster.of_broker(1, "log")).unwrap().contains("holds memory which others need"));
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn clients_that_hold_every_call_leave_another_enough_to_work_with() {
-    let cluster = small_broker();
+    let cluster = Cluster::small();
     let (mut streams, mut refusals) = (Vec::new(), 0);
     for _ in 0..3 {
         let mut log = LogClient::new(cluster.channel(1));
@@ -102,7 +92,7 @@ async fn clients_that_hold_every_call_leave_another_enough_to_work_with() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_quota_goes_by_the_name_in_the_certificate() {
-    let cluster = small_broker();
+    let cluster = Cluster::small();
     cluster.run("quota set someone-else --produce 1KiB/s");
     for _ in 0..2 {
         produce(&cluster, MEGABYTE).await.unwrap();
@@ -134,7 +124,7 @@ async fn a_quota_goes_by_the_name_in_the_certificate() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_producer_under_a_quota_is_slowed_and_does_not_fail() {
-    let cluster = small_broker();
+    let cluster = Cluster::small();
     cluster.run("quota set admin --produce 500KB/s");
     let producer = cluster.client().await.producer("t", ProducerOptions::default()).await.unwrap();
     for _ in 0..4 {

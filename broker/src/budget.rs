@@ -114,6 +114,14 @@ impl Room {
         self.free.clone().try_acquire_many_owned(self.permits(bytes)).map_err(|_| overloaded())
     }
 
+    pub fn is(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.free, &other.free)
+    }
+
+    pub fn is_half_free(&self) -> bool {
+        2 * self.free.available_permits() >= self.bytes
+    }
+
     /// What is larger than the whole room takes all of it.
     fn permits(&self, bytes: usize) -> u32 {
         (bytes + Self::OVERHEAD_BYTES).min(self.bytes).min(u32::MAX as usize) as u32

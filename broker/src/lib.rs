@@ -29,6 +29,7 @@ mod pki;
 mod placement;
 mod platform;
 mod pledges;
+mod producer_id;
 mod quota;
 mod records;
 mod recover;

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, mem};
 
 use anyhow::bail;
 use cauce_proto::{
-    Error, Reason, Result, Subject,
+    Error, Reason, Result,
     internal::{
         BatchTags, Cleaning, CompactTags, Compaction, PartitionState, Pledge, Tide, TrimTags, Writer, WriterState,
         WrittenBatch, writer::Id,
@@ -14,7 +14,7 @@ use cauce_record::limits::BATCHES_REMEMBERED;
 use cauce_storage::Envelope;
 use prost::Message;
 
-use crate::{kind, pledges::Pledges};
+use crate::{kind, pledges::Pledges, producer_id};
 
 const MINUTE_MS: i64 = 60_000;
 /// How long a quiet producer is remembered.
@@ -80,7 +80,9 @@ impl Partition {
         }
         let current = known.filter(|writer| writer.epoch == tags.epoch);
         let expected = current.map_or(0, |writer| writer.sequence_next);
-        if sequence == expected {
+        // Some of Kafka's clients die if they are told that they have been forgotten. One this young cannot have been.
+        let is_old = |id| now.saturating_sub(producer_id::issued_at(id)) >= PRODUCER_MS_MIN - MINUTE_MS;
+        if sequence == expected || (known.is_none() && matches!(*id, Id::Kafka(id) if is_old(id))) {
             let active = || self.writers.values().filter(|writer| now - writer.append_time < PRODUCER_MS_MIN).count();
             if known.is_none()
                 && !matches!(id, Id::Task(_))
@@ -107,11 +109,10 @@ impl Partition {
         };
         repeat.map(|batch| Admission::Repeat { offset: batch.offset, index: batch.index }).ok_or_else(|| {
             let remedy = "send the missing records first, or start again from 0 under a new producer name";
-            let error = Error::new(
+            Error::new(
                 Reason::OutOfSequence,
                 format_args!("the next sequence number is {expected}, not {sequence}: {remedy}"),
-            );
-            if known.is_none() { error.about(Subject::Producer) } else { error }
+            )
         })
     }
 
@@ -290,7 +291,7 @@ mod tests {
         let (mut partition, id) = (Partition::default(), Id::Kafka(7));
         let mut write = |epoch, sequence, count| {
             let tags = BatchTags { epoch, misplaced: 1, ..tags(&id, sequence) };
-            let admission = partition.admit(&tags, count, 0).map_err(|error| (error.reason(), error.subject()))?;
+            let admission = partition.admit(&tags, count, 0).map_err(|error| error.reason())?;
             if admission == Admission::New {
                 let (offset, tags) = (partition.bounds.end, tags.encode_to_vec().into());
                 let envelope = Envelope { kind: kind::BATCH, offset, offset_count: count, tags, ..Envelope::default() };
@@ -299,15 +300,20 @@ mod tests {
             }
             Ok(admission == Admission::New)
         };
-        assert_eq!(write(0, 5, 1), Err((Reason::OutOfSequence, Some(Subject::Producer))));
+        assert_eq!(write(0, 5, 1), Err(Reason::OutOfSequence));
         assert_eq!([write(0, 0, 5), write(0, 5, 5), write(0, 0, 5)], [Ok(true), Ok(true), Ok(false)]);
-        assert_eq!([write(1, 10, 5), write(1, 5, 5)], [Err((Reason::OutOfSequence, None)); 2]);
-        assert_eq!(
-            [write(1, 0, 5), write(1, 5, 5), write(0, 10, 5)],
-            [Ok(true), Ok(true), Err((Reason::Fenced, None))]
-        );
+        assert_eq!([write(1, 10, 5), write(1, 5, 5)], [Err(Reason::OutOfSequence); 2]);
+        assert_eq!([write(1, 0, 5), write(1, 5, 5), write(0, 10, 5)], [Ok(true), Ok(true), Err(Reason::Fenced)]);
         assert_eq!([write(1, 10, (1 << 31) - 7), write(1, 3, 1)], [Ok(true), Ok(true)]);
         assert_eq!(partition.bounds.misplaced, 6);
+    }
+
+    #[test]
+    fn only_a_kafka_producer_that_may_have_been_forgotten_can_begin_anywhere() {
+        let born = 1_800_000_000_000;
+        let tags = tags(&Id::Kafka(producer_id::issue(3, born)), 50);
+        let admitted = [0, 13, 15].map(|age| Partition::default().admit(&tags, 1, born + age * MINUTE_MS).is_ok());
+        assert_eq!(admitted, [false, false, true]);
     }
 
     #[test]

@@ -46,18 +46,6 @@ pub struct Producer {
     pub sequence: i32,
 }
 
-impl Producer {
-    /// Of an encoded batch, which need not be sound.
-    pub fn of(batch: &[u8]) -> Option<Self> {
-        let producer = Self {
-            id: i64::from_be_bytes(*batch.get(at::PRODUCER..)?.first_chunk()?),
-            epoch: i16::from_be_bytes(*batch.get(at::PRODUCER_EPOCH..)?.first_chunk()?),
-            sequence: i32::from_be_bytes(*batch.get(at::SEQUENCE..)?.first_chunk()?),
-        };
-        (producer.id >= 0).then_some(producer)
-    }
-}
-
 impl Batch {
     pub fn parse(bytes: Bytes) -> Result<Self, Error> {
         if bytes.len() < at::RECORDS {
@@ -156,6 +144,15 @@ impl Batch {
 
     pub fn leader_epoch(&self) -> u32 {
         u32::from_be_bytes(self.field(at::LEADER_EPOCH))
+    }
+
+    pub fn producer(&self) -> Option<Producer> {
+        let producer = Producer {
+            id: i64::from_be_bytes(self.field(at::PRODUCER)),
+            epoch: i16::from_be_bytes(self.field(at::PRODUCER_EPOCH)),
+            sequence: i32::from_be_bytes(self.field(at::SEQUENCE)),
+        };
+        (producer.id >= 0).then_some(producer)
     }
 
     /// How many offsets the batch spans.

@@ -20,7 +20,7 @@ use crate::cluster::{Cluster, eventually, succeeded};
 const DIFFERENCES: &[(&str, &str, &str)] = &[
     ("placed replicas", "NONE", "INVALID_REPLICA_ASSIGNMENT"),
     ("a config of Kafka's alone", "NONE", "INVALID_CONFIG"),
-    ("an unknown producer", "NONE", "UNKNOWN_PRODUCER_ID"),
+    ("a new producer with a gap", "NONE", "OUT_OF_ORDER_SEQUENCE_NUMBER"),
     ("a heartbeat to no group", "GROUP_ID_NOT_FOUND", "UNKNOWN_MEMBER_ID"),
     ("an entry into a classic group", "NONE", "INCONSISTENT_GROUP_PROTOCOL"),
 ];
@@ -329,7 +329,9 @@ impl Trial {
             self.ask(&case, 12, to_p(numbered(producer, epoch, sequence)), |it| stored(it).0);
         }
         self.latest("the end after those", wire::seek("p", 0, -1), |it| it.topics[0].partitions[0].offset);
-        self.ask("an unknown producer", 12, to_p(numbered(producer + 1, 0, 8)), |it| stored(it).0);
+        let new = self.wire.latest(InitProducerIdRequest::default()).producer;
+        self.ask("a new producer with a gap", 12, to_p(numbered(new, 0, 8)), |it| stored(it).0);
+        self.ask("a forgotten producer", 12, to_p(numbered(999, 0, 8)), |it| stored(it).0);
     }
 
     fn fetch(&mut self) {

@@ -88,6 +88,7 @@ fn a_reset_fences_the_members() {
 #[tokio::test(flavor = "multi_thread")]
 async fn native_members_and_kafkas_take_turns_with_the_same_offsets() {
     let (cluster, mut wire) = with_records(1);
+    cluster.create(&["other"]);
     let client = cluster.client().await;
     let kafka = settle(&mut wire, "g");
     assert_eq!(commit_as(&mut wire, &kafka, 4), Code::NONE);
@@ -98,13 +99,16 @@ async fn native_members_and_kafkas_take_turns_with_the_same_offsets() {
     let received = member.next().await.unwrap().unwrap();
     assert_eq!(received.offset, 4);
     member.reject(&received, "no").await.unwrap();
-    assert_eq!(wire.ask(3, wire::join("g", "", "t")).error, Code::INCONSISTENT_GROUP_PROTOCOL);
+    assert_eq!(wire.ask(3, wire::join("g", "", "other")).error, Code::INCONSISTENT_GROUP_PROTOCOL);
+    assert_eq!(cluster.group("g")["topics"], json!(["t"]));
     assert_eq!((wire.commit("g", "t", 0), wire.describe("g").members.len()), (Code::UNKNOWN_MEMBER_ID, 1));
     member.leave().await.unwrap();
     block_in_place(|| eventually("it has left", || cluster.group("g")["members"] == json!([])));
 
     assert_eq!(wire.committed("g", "t", 0).offset, 5);
-    assert_eq!(wire.commit("g", "t", 6), Code::NONE);
+    cluster.run("dlq replay g --all");
+    assert_eq!([0, 10].map(|offset| wire.commit("g", "t", offset)), [Code::NONE; 2]);
+    cluster.wait("g");
     cluster.fails("dlq replay g --all", &["Kafka's clients", "cauce dlq export"]);
     assert_eq!(wire.latest(DeleteGroupsRequest { groups: vec!["g".into()] }).groups[0].error, Code::NON_EMPTY_GROUP);
     assert_eq!(cluster.letters("g", &["/record/value"]), json!([["4"]]));
@@ -120,4 +124,34 @@ fn a_function_cannot_be_joined_or_moved() {
     assert_eq!(wire.commit("f", "t", 0), Code::GROUP_ID_NOT_FOUND);
     assert_eq!(wire.committed("f", "t", 0).offset, 10);
     assert_eq!(wire.produce("__dlq.f", wire::batch(&[1])).error, Code::INVALID_TOPIC_EXCEPTION);
+}
+
+#[test]
+fn a_member_with_a_pattern_has_lag_before_it_commits_and_leaves_nothing_missed() {
+    let (cluster, mut wire) = with_records(1);
+    wire.latest(wire::trim("t", 0, 7));
+    let enter = ConsumerHeartbeatRequest { topics: None, pattern: Some("t.*".into()), ..wire::enter("g", "m", "") };
+    wire.latest(enter.clone());
+    assert_eq!(cluster.group("g")["lag"], 3);
+    wire.latest(ConsumerHeartbeatRequest { epoch: -1, ..enter });
+    assert_eq!(cluster.lines("consume t --group g --until-end").len(), 3);
+    assert_eq!(cluster.group("g")["expired_unread"], 0);
+}
+
+#[test]
+fn notes_on_offsets_give_their_room_back_and_leave_some_to_members() {
+    let cluster = Cluster::small();
+    cluster.run("topic create wide --partitions 100");
+    let mut wire = Wire::to(&cluster, 1);
+    let mut commit = |group: u32, bytes| {
+        let mut request = wire::commit(&group.to_string(), "wide", 0, 0);
+        let note = |partition| CommitPartition { partition, metadata: Some("x".repeat(bytes)), ..Default::default() };
+        request.topics[0].partitions = (0..100).map(note).collect();
+        wire.ask(9, request).topics[0].partitions[0].error
+    };
+    (0..12).for_each(|group| assert_eq!([commit(group, 4000), commit(group, 0)], [Code::NONE; 2]));
+    assert!((0..12).any(|group| commit(group, 4000) == Code::OFFSET_METADATA_TOO_LARGE));
+    let mut join = wire::join("g", "", "t");
+    join.protocols[0].metadata = vec![0; 1 << 20].into();
+    assert_eq!(wire.ask(3, join).error, Code::NONE);
 }

@@ -2,21 +2,11 @@
 
 use std::io::Write;
 
-use bytesize::ByteSize;
 use cauce_kafka::*;
 use cauce_record::{Compression, Record};
 
 use super::wire::{self, Wire, batch, encode};
 use crate::cluster::Cluster;
-
-fn small_broker() -> Cluster {
-    let mut cluster = Cluster::with_brokers(1);
-    cluster.kill(&[1]);
-    cluster.configure(1, |config| config.memory = ByteSize::mib(256));
-    cluster.up();
-    cluster.run("topic create t --partitions 1");
-    cluster
-}
 
 fn framed(parts: &[&[u8]]) -> Vec<u8> {
     [&(parts.concat().len() as u32).to_be_bytes(), &parts.concat()[..]].concat()
@@ -24,7 +14,7 @@ fn framed(parts: &[&[u8]]) -> Vec<u8> {
 
 #[test]
 fn a_malformed_frame_closes_only_its_connection() {
-    let cluster = small_broker();
+    let cluster = Cluster::small();
     let mut bystander = Wire::to(&cluster, 1);
     let header = |key: u8, version: u8| [0, key, 0, version, 0, 0, 0, 1, 0xff, 0xff];
     let whole = encode_request(&Header { version: 12, ..Default::default() }, &wire::produce("t", 0, batch(&[1])));
@@ -56,7 +46,7 @@ fn a_malformed_frame_closes_only_its_connection() {
 
 #[test]
 fn a_compression_bomb_is_refused_in_every_codec() {
-    let cluster = small_broker();
+    let cluster = Cluster::small();
     let mut wire = Wire::to(&cluster, 1);
     for codec in &Compression::ALL[1..] {
         let bomb = encode(vec![Record::new(vec![0; 1_000_000]); 40], *codec);
@@ -68,12 +58,12 @@ fn a_compression_bomb_is_refused_in_every_codec() {
 
 #[test]
 fn clients_that_stall_within_a_frame_or_never_read_give_way_to_one_that_works() {
-    let cluster = small_broker();
+    let cluster = Cluster::small();
     let large = encode([Record::new(vec![0; 1_000_000])], Compression::None);
-    let mut stalled = [(); 2].map(|()| Wire::to(&cluster, 1));
+    let mut stalled = [(); 4].map(|()| Wire::to(&cluster, 1));
     for wire in &mut stalled {
         wire.topic("t");
-        wire.0.write_all(&[&(4_u32 << 20).to_be_bytes()[..], &[0; 1000]].concat()).unwrap();
+        wire.0.write_all(&[&(1_u32 << 20).to_be_bytes()[..], &[0; 1000]].concat()).unwrap();
     }
     let mut wire = Wire::to(&cluster, 1);
     (0..8).for_each(|number| assert_eq!(wire.produce("t", large.clone()).offset, number));
@@ -88,8 +78,30 @@ fn clients_that_stall_within_a_frame_or_never_read_give_way_to_one_that_works() 
 }
 
 #[test]
+fn one_user_cannot_take_the_room_of_others_with_sizes_or_with_bombs() {
+    let cluster = Cluster::small();
+    for line in ["user create ann", "user grant ann write:topic:t", "user access ann --out ann"] {
+        cluster.run(line);
+    }
+    let mut request = wire::produce("t", 0, encode(vec![Record::new(vec![0; 1_000_000]); 17], Compression::Gzip));
+    request.topics[0].partitions = vec![request.topics[0].partitions[0].clone(); 2000];
+    let mut connections = [(); 30].map(|()| Wire::as_user(&cluster, 1, "ann"));
+    connections[0].send(12, &request);
+    for (wire, size) in connections[1..].iter_mut().zip([40_u32 << 20, 1 << 20].into_iter().cycle()) {
+        wire.0.write_all(&[&size.to_be_bytes()[..], &[0; 2]].concat()).unwrap();
+    }
+
+    let (mut wire, large) = (Wire::to(&cluster, 1), encode([Record::new(vec![0; 1_000_000])], Compression::Lz4));
+    (0..5).for_each(|number| assert_eq!(wire.produce("t", large.clone()).offset, number));
+    assert_eq!(wire.produce("t", encode([Record::new(vec![0; 1_000_000])], Compression::None)).offset, 5);
+    let mut wide = wire::fetch("t", 0, 6);
+    wide.topics[0].partitions = vec![wide.topics[0].partitions[0].clone(); 1100];
+    assert_eq!(wire.ask(12, FetchRequest { wait_ms: 4000, bytes_min: 1, ..wide }).topics[0].partitions.len(), 1100);
+}
+
+#[test]
 fn a_request_may_fill_many_partitions_at_once() {
-    let cluster = small_broker();
+    let cluster = Cluster::small();
     cluster.run("topic create wide --partitions 30");
     let (mut wire, large) = (Wire::to(&cluster, 1), encode([Record::new(vec![0; 1_000_000])], Compression::None));
     let mut request = wire::produce("wide", 0, large.clone());

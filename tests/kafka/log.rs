@@ -64,13 +64,14 @@ fn every_broker_names_the_leaders_of_partitions_that_it_has_no_replica_of() {
 }
 
 #[test]
-fn batches_behind_a_refused_first_one_are_out_of_order_and_not_of_an_unknown_producer() {
+fn a_new_producer_cannot_skip_its_first_batch_and_an_old_one_may_have_been_forgotten() {
     let cluster = Cluster::with_brokers(1);
     cluster.run("topic create t --partitions 1");
     let mut wire = Wire::to(&cluster, 1);
-    let errors = [4, 6, 4].map(|sequence| wire.produce("t", numbered(7, 0, sequence)).error);
-    assert_eq!(errors, [Code::UNKNOWN_PRODUCER_ID, Code::OUT_OF_ORDER_SEQUENCE_NUMBER, Code::UNKNOWN_PRODUCER_ID]);
-    assert_eq!(cluster.stored("t"), 0);
+    let (new, old) = (wire.latest(InitProducerIdRequest::default()).producer, 7);
+    let errors =
+        [(new, 4), (old, 4), (old, 8)].map(|(id, sequence)| wire.produce("t", numbered(id, 0, sequence)).error);
+    assert_eq!(errors, [Code::OUT_OF_ORDER_SEQUENCE_NUMBER, Code::NONE, Code::OUT_OF_ORDER_SEQUENCE_NUMBER]);
 }
 
 #[test]

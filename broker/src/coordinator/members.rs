@@ -133,9 +133,10 @@ impl GroupBooks {
             let place = (session.topic, commit.partition);
             self.update(draft, place, |cursor| {
                 let expired = commit.expired_unread.saturating_sub(cursor.expired_reported);
-                (cursor.offset, cursor.is_unset) = (cursor.offset.max(commit.offset), false);
                 cursor.expired_reported += expired;
-                cursor.expired_unread = cursor.expired_unread.saturating_add(expired);
+                // A group that had no offset has missed nothing.
+                cursor.expired_unread = cursor.expired_unread.saturating_add(if cursor.is_unset { 0 } else { expired });
+                (cursor.offset, cursor.is_unset) = (cursor.offset.max(commit.offset), false);
             });
             commit.replayed.into_iter().try_for_each(|offset| draft.resolve(origin(place, offset)))?;
         }

@@ -160,7 +160,7 @@ impl Metered {
                 self.prefix.clear();
                 self.deadline = None;
                 if self.unread > SMALL_BYTES {
-                    let own = self.caller.requests.try_take(self.unread)?;
+                    let own = self.caller.share.requests.try_take(self.unread)?;
                     let shared = self.requests.try_take(self.unread.min(own.num_permits()))?;
                     self.arrivals.0.lock().push_back((self.begun, [own, shared]));
                 }

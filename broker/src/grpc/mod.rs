@@ -35,7 +35,7 @@ use replies::Replies;
 
 use crate::{
     broker::Broker,
-    lobby::{Caller, Lobby},
+    lobby::{Caller, Lobby, Sharer},
     security::Operation,
     tls::Listener,
 };
@@ -99,8 +99,9 @@ pub fn serve(
 ) -> anyhow::Result<impl Future<Output = Result<(), tonic::transport::Error>> + 'static> {
     let budget = lobby.broker.platform.tuning.budget;
     let service = Admission::new(routes(&lobby, &health)?.prepare(), &lobby, brief_calls);
-    let connections =
-        listener.connections().filter_map(move |stream| future::ready(lobby.seat(stream).map(Ok::<_, Infallible>)));
+    let connections = listener
+        .connections()
+        .filter_map(move |stream| future::ready(lobby.seat(stream, Sharer::Connection).map(Ok::<_, Infallible>)));
     let server = server()
         .initial_stream_window_size(CLIENT_WINDOW_BYTES)
         .initial_connection_window_size(2 * CLIENT_WINDOW_BYTES)

@@ -11,10 +11,7 @@ use cauce_proto::{
 };
 use cauce_replication::GroupId;
 
-use super::{
-    fault::{Fault, Outcome},
-    produce::Setbacks,
-};
+use super::fault::{Fault, Outcome};
 use crate::{
     broker::Broker,
     catalog::Catalog,
@@ -29,7 +26,6 @@ pub struct Client {
     pub broker: Arc<Broker>,
     pub lobby: Arc<Lobby>,
     pub caller: Arc<Caller>,
-    pub setbacks: Setbacks,
     /// The upper half of every topic's UUID. The lower is the topic's id.
     cluster_mark: u64,
 }
@@ -55,7 +51,7 @@ impl Client {
         let broker = lobby.broker.clone();
         // Without its top bit no UUID begins with a hyphen in base 64, which tools would take for an option.
         let cluster_mark = sha256(broker.platform.cluster_id.as_bytes()).get_u64() >> 1;
-        Self { broker, lobby, caller, setbacks: Setbacks::default(), cluster_mark }
+        Self { broker, lobby, caller, cluster_mark }
     }
 
     pub fn actor(&self) -> &Actor {

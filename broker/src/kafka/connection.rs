@@ -1,4 +1,5 @@
-//! One connection's frames. Requests take effect and are answered in order, and produces overlap.
+//! One connection's frames. Requests are answered in order. A produce starts as soon as it has been read, and any other
+//! request once those before it have been answered.
 //!
 //! Whatever cannot be answered closes the connection, which is all that the protocol offers.
 
@@ -10,7 +11,7 @@ use cauce_kafka::{AnyRequest, Header, ProduceRequest, Request, encode_response};
 use cauce_record::limits::{BATCHES_REMEMBERED, MESSAGE_BYTES_MAX};
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt, ReadHalf, WriteHalf},
-    sync::{OwnedSemaphorePermit, mpsc},
+    sync::mpsc,
     time::timeout,
 };
 use tokio_util::{
@@ -35,9 +36,9 @@ const IDLE_TIME_MAX: Duration = Duration::from_secs(600);
 const TRANSFER_TIME_MAX: Duration = Duration::from_secs(120);
 
 enum Job {
-    Produce(Header, Started, Option<OwnedSemaphorePermit>, TaskTrackerToken),
+    Produce(Header, Started, Option<Claim>, TaskTrackerToken),
     /// Its frame, which is decoded when its turn has come.
-    Other(Bytes, Option<Claim>),
+    Other(Bytes, Vec<Claim>),
 }
 
 pub async fn converse(client: Client, connection: Connection, brief_calls: TaskTracker, closing: CancellationToken) {
@@ -75,19 +76,36 @@ async fn read(
         if is_produce {
             broker.await_produce_quota(&actor.user).await;
         }
-        let claim =
-            if size > SMALL_BYTES { Some(client.lobby.requests.claim(&client.caller, size).await?) } else { None };
+        let claims = claim_frame(client, size).await?;
         let frame = timeout(TRANSFER_TIME_MAX, read_frame(&mut reader, key, size)).await??;
+        claims.iter().for_each(Claim::excuse);
         if !is_produce {
-            slot.send(Job::Other(frame, claim));
+            slot.send(Job::Other(frame, claims));
             continue;
         }
 
-        claim.iter().for_each(Claim::excuse);
-        let (header, AnyRequest::Produce(request), room) = decode(client, frame)? else { bail!("it is no produce") };
+        let (header, AnyRequest::Produce(request), room) = decode(client, frame).await? else {
+            bail!("it is no produce")
+        };
         let (call, started) = (calls.token(), client.start_produce(&header, request, size).await);
         slot.send(Job::Produce(header, started, room, call));
     }
+}
+
+async fn claim_frame(client: &Client, size: usize) -> Result<Vec<Claim>> {
+    let (Client { lobby, caller, .. }, most, mut claims) = (client, claim_bytes_max(client), Vec::new());
+    if size > most {
+        claims.push(lobby.oversize.claim(caller, size).await?);
+    }
+    if size > SMALL_BYTES {
+        claims.push(lobby.requests.claim(caller, size.min(most)).await?);
+    }
+    Ok(claims)
+}
+
+/// So that a frame and its elements fit a user's half of the room, with some left for its other requests.
+fn claim_bytes_max(client: &Client) -> usize {
+    client.broker.platform.tuning.budget.requests / 6
 }
 
 async fn read_frame(reader: &mut ReadHalf<Connection>, key: i16, size: usize) -> Result<Bytes> {
@@ -100,10 +118,14 @@ async fn read_frame(reader: &mut ReadHalf<Connection>, key: i16, size: usize) ->
 }
 
 /// With room for its elements, if they take much more than the frame.
-fn decode(client: &Client, frame: Bytes) -> Result<(Header, AnyRequest, Option<OwnedSemaphorePermit>)> {
-    let (size, (header, request, elements)) = (frame.len(), AnyRequest::decode(frame)?);
-    let is_swollen = elements > FEW_ELEMENTS && elements * ELEMENT_BYTES > size;
-    Ok((header, request, is_swollen.then(|| client.lobby.requests.try_take(elements * ELEMENT_BYTES)).transpose()?))
+async fn decode(client: &Client, frame: Bytes) -> Result<(Header, AnyRequest, Option<Claim>)> {
+    let bytes = match AnyRequest::decode(frame.clone())? {
+        (.., elements) if elements > FEW_ELEMENTS && elements * ELEMENT_BYTES > frame.len() => elements * ELEMENT_BYTES,
+        (header, request, _) => return Ok((header, request, None)),
+    };
+    let claim = client.lobby.requests.claim(&client.caller, bytes.min(claim_bytes_max(client))).await?;
+    claim.excuse();
+    Ok(AnyRequest::decode(frame).map(|(header, request, _)| (header, request, Some(claim)))?)
 }
 
 async fn write(client: &Client, mut writer: WriteHalf<Connection>, mut jobs: mpsc::Receiver<Job>) -> Result<()> {
@@ -113,7 +135,7 @@ async fn write(client: &Client, mut writer: WriteHalf<Connection>, mut jobs: mps
                 Some(response) => (encode_response::<ProduceRequest>(&header, &response), None),
                 None => continue,
             },
-            Job::Other(frame, _claim) => match decode(client, frame)? {
+            Job::Other(frame, _claims) => match decode(client, frame).await? {
                 (header, AnyRequest::Fetch(request), _room) => client.fetch(&header, request).await?,
                 (header, request, _room) => (client.answer(&header, request).await, None),
             },

@@ -46,7 +46,6 @@ impl Fault {
             (_, Some(Subject::Timestamp)) => Code::INVALID_TIMESTAMP,
             (_, Some(Subject::Checksum)) => Code::CORRUPT_MESSAGE,
             (_, Some(Subject::Setting)) => Code::UNSUPPORTED_COMPRESSION_TYPE,
-            (_, Some(Subject::Producer)) => Code::UNKNOWN_PRODUCER_ID,
             (Reason::Invalid, _) => Code::INVALID_RECORD,
             (Reason::TooLarge, _) => Code::MESSAGE_TOO_LARGE,
             (Reason::OutOfSequence, _) => Code::OUT_OF_ORDER_SEQUENCE_NUMBER,

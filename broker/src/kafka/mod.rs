@@ -22,7 +22,10 @@ use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use client::Client;
 
-use crate::{lobby::Lobby, tls::Listener};
+use crate::{
+    lobby::{Lobby, Sharer},
+    tls::Listener,
+};
 
 /// How many of one request's topics, partitions or groups are dealt with at a time.
 const AT_ONCE_MAX: usize = 16;
@@ -32,7 +35,9 @@ pub async fn serve(lobby: Arc<Lobby>, listener: Listener, brief_calls: TaskTrack
     let mut streams = pin!(listener.connections().take_until(closing.clone().cancelled_owned()));
     while let Some(stream) = streams.next().await {
         // The protocol has no way to tell a client that its connection is one too many.
-        let Some(connection) = lobby.seat(stream).filter(|it| it.caller.turned_away.is_none()) else { continue };
+        let Some(connection) = lobby.seat(stream, Sharer::User).filter(|it| it.caller.turned_away.is_none()) else {
+            continue;
+        };
         let client = Client::new(lobby.clone(), connection.caller.clone());
         tokio::spawn(connection::converse(client, connection, brief_calls.clone(), closing.clone()));
     }

@@ -15,14 +15,14 @@ use crate::ops::{DeleteRecords, FindOffset, Found, Sought};
 impl Client {
     pub async fn list_offsets(&self, _: &Header, request: ListOffsetsRequest) -> ListOffsetsResponse {
         let mut topics = Vec::new();
-        for SoughtTopic { name, partitions } in request.topics {
+        for SoughtTopic { name, partitions } in distinct(request.topics, |topic| topic.name.clone()) {
             let topic = &self.topic(&name, Uuid::default(), Use::See).await;
             let find = |wanted: SoughtPartition| async move {
                 let found = self.list_offset(topic, &wanted).await;
                 let found = found.unwrap_or_else(|fault| FoundPartition { error: fault.code, ..Default::default() });
                 FoundPartition { partition: wanted.partition, ..found }
             };
-            topics.push(FoundTopic { partitions: each(partitions, find).await, name });
+            topics.push(FoundTopic { partitions: each(distinct(partitions, |it| it.partition), find).await, name });
         }
         ListOffsetsResponse { throttle_ms: 0, topics }
     }
@@ -30,14 +30,14 @@ impl Client {
     /// No committed record is ever lost, so this always tells a client that its position still holds.
     pub async fn find_epoch_ends(&self, _: &Header, request: EpochRequest) -> EpochResponse {
         let mut topics = Vec::new();
-        for EpochTopic { name, partitions } in request.topics {
+        for EpochTopic { name, partitions } in distinct(request.topics, |topic| topic.name.clone()) {
             let topic = &self.topic(&name, Uuid::default(), Use::See).await;
             let find = |wanted: EpochPartition| async move {
                 let found = self.find_epoch_end(topic, &wanted).await;
                 let found = found.unwrap_or_else(|fault| EpochEnd { error: fault.code, ..Default::default() });
                 EpochEnd { partition: wanted.partition, ..found }
             };
-            topics.push(EpochEnds { partitions: each(partitions, find).await, name });
+            topics.push(EpochEnds { partitions: each(distinct(partitions, |it| it.partition), find).await, name });
         }
         EpochResponse { throttle_ms: 0, topics }
     }

@@ -1,13 +1,11 @@
 //! Producers.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::sync::Arc;
 
 use anyhow::ensure;
 use cauce_kafka::*;
 use cauce_proto::internal::TopicRecord;
-use cauce_record::Producer;
 use cauce_replication::GroupId;
-use parking_lot::Mutex;
 
 use super::{
     client::{Client, Use, partition_of},
@@ -15,7 +13,7 @@ use super::{
 };
 use crate::{
     ops::{KafkaProduce, Produce},
-    pki::secret_bytes,
+    producer_id,
 };
 
 const BATCHES_FROM_VERSION: i16 = 3;
@@ -28,29 +26,16 @@ pub struct Started {
     topics: Vec<(ProducedTopic, Vec<Part>)>,
 }
 
-/// A partition, and its batch.
-type Part = (i32, Outcome<Queued>);
-
-struct Queued {
-    group: GroupId,
-    producer: Option<Producer>,
-    produce: Produce,
-}
-
-/// For each partition, the first of the connection's numbered batches that has failed since one was stored.
-///
-/// A partition does not know a producer whose first batch it has refused. Saying so to the batches behind that one would
-/// make a client number them afresh, although the first may have been stored after all.
-#[derive(Default)]
-pub struct Setbacks(Mutex<BTreeMap<GroupId, Producer>>);
+/// A partition, with its Raft group and its batch.
+type Part = (i32, Outcome<(GroupId, Produce)>);
 
 impl Client {
-    /// Ids need no registry, since they are random. So one that asks again gets a new one rather than a new epoch.
+    /// A producer that asks again gets a new id rather than a new epoch.
     pub async fn init_producer_id(&self, _: &Header, request: InitProducerIdRequest) -> InitProducerIdResponse {
         match request.transaction {
             Some(_) => InitProducerIdResponse { error: Fault::no_transactions().code, ..Default::default() },
             None => InitProducerIdResponse {
-                producer: i64::from_be_bytes(secret_bytes()) & i64::MAX,
+                producer: producer_id::issue(self.broker.id, self.broker.platform.clock.now()),
                 epoch: 0,
                 ..Default::default()
             },
@@ -88,27 +73,21 @@ impl Client {
         let mut response = ProduceResponse { topics: Vec::new(), throttle_ms: started.throttle_ms };
         for (mut topic, batches) in started.topics {
             for (partition, queued) in batches {
-                let (offset, start) = match queued {
-                    Ok(queued) => self.finish_batch(queued).await,
-                    Err(fault) => (Err(fault), -1),
-                };
-                let (offset, Fault { code: error, message }) = (*offset.as_ref().unwrap_or(&-1), Fault::of(offset));
-                ensure!(
-                    started.wants_answer || error == Code::NONE,
-                    "a produce without acks has failed with {error:?}"
-                );
-                topic.partitions.push(ProducedPartition {
-                    partition,
-                    error,
-                    offset,
-                    start,
-                    message,
-                    ..Default::default()
-                });
+                let refusal =
+                    |Fault { code, message }| ProducedPartition { error: code, message, ..Default::default() };
+                let done = async { self.finish_batch(queued?).await }.await.unwrap_or_else(refusal);
+                ensure!(started.wants_answer || done.error == Code::NONE, "a produce without acks has failed");
+                topic.partitions.push(ProducedPartition { partition, ..done });
             }
             response.topics.push(topic);
         }
         Ok(started.wants_answer.then_some(response))
+    }
+
+    async fn finish_batch(&self, (group, produce): (GroupId, Produce)) -> Outcome<ProducedPartition> {
+        let offset = produce.finish().await.map_err(Fault::writing)?.positions[0].offset as i64;
+        let start = self.broker.local_bounds(group).map_or(-1, |bounds| bounds.start as i64);
+        Ok(ProducedPartition { offset, start, ..Default::default() })
     }
 
     async fn start_batch(
@@ -116,35 +95,10 @@ impl Client {
         header: &Header,
         topic: &Outcome<Arc<TopicRecord>>,
         ProducePartition { partition, records: Records(mut records) }: ProducePartition,
-    ) -> Outcome<Queued> {
+    ) -> Outcome<(GroupId, Produce)> {
         let ((partition, group), batch) = (partition_of(topic, partition)?, records.pop().unwrap_or_default());
-        let (producer, may_use_zstd) = (Producer::of(&batch), header.version >= ZSTD_FROM_VERSION);
+        let may_use_zstd = header.version >= ZSTD_FROM_VERSION;
         let request = KafkaProduce { topic: topic.clone()?, partition, batch, may_use_zstd };
-        Ok(Queued { group, producer, produce: self.perform(request).await.map_err(Fault::writing)? })
-    }
-
-    /// Also returns the partition's start, by which a client tells whether it has been forgotten for lack of records.
-    async fn finish_batch(&self, Queued { group, producer, produce }: Queued) -> (Outcome<i64>, i64) {
-        let mut offset = produce.finish().await.map(|stored| stored.positions[0].offset as i64).map_err(Fault::writing);
-        if let Some(producer) = producer {
-            offset = self.setbacks.note(group, producer, offset);
-        }
-        (offset, self.broker.local_bounds(group).map_or(-1, |bounds| bounds.start as i64))
-    }
-}
-
-impl Setbacks {
-    fn note(&self, group: GroupId, batch: Producer, outcome: Outcome<i64>) -> Outcome<i64> {
-        let mut setbacks = self.0.lock();
-        let is_before =
-            |first: &Producer| (first.id, first.epoch) == (batch.id, batch.epoch) && first.sequence < batch.sequence;
-        match outcome {
-            Err(fault) if setbacks.get(&group).is_some_and(is_before) => {
-                return Err(fault.replace(Code::UNKNOWN_PRODUCER_ID, Code::OUT_OF_ORDER_SEQUENCE_NUMBER));
-            }
-            Err(_) => setbacks.insert(group, batch),
-            Ok(_) => setbacks.remove(&group),
-        };
-        outcome
+        Ok((group, self.perform(request).await.map_err(Fault::writing)?))
     }
 }

@@ -12,20 +12,24 @@ use tokio::{
 use super::Caller;
 use crate::budget::Room;
 
-/// A client that holds a claim for this long loses its connection, if others need the room.
+/// A client that is this slow loses its connection, if others need its room. So does one that is waiting for the broker,
+/// once another has waited this long for the room.
 const HOLD_TIME_MAX: Duration = Duration::from_secs(3);
 const EVICTION_INTERVAL: Duration = Duration::from_millis(250);
 
 pub struct Claims {
     room: Room,
-    /// One connection's part of it.
+    /// A caller's part of it.
     own_room: fn(&Caller) -> &Room,
     /// By number, and so oldest first.
     held: Mutex<BTreeMap<u64, Holder>>,
 }
 
-/// Since when, and who unless it has been excused.
-type Holder = (Instant, Option<Arc<Caller>>);
+struct Holder {
+    caller: Arc<Caller>,
+    since: Instant,
+    is_excused: bool,
+}
 
 pub struct Claim {
     claims: Arc<Claims>,
@@ -40,7 +44,7 @@ impl Claims {
 
     /// Room that its holder has another reason to give back in time.
     pub fn try_take(&self, bytes: usize) -> Result<OwnedSemaphorePermit> {
-        self.room.try_take(bytes).inspect_err(|_| self.evict())
+        self.room.try_take(bytes).inspect_err(|_| self.evict(|holder| !holder.is_excused))
     }
 
     pub fn try_claim(self: &Arc<Self>, caller: &Arc<Caller>, bytes: usize) -> Result<Claim> {
@@ -48,27 +52,39 @@ impl Claims {
     }
 
     pub async fn claim(self: &Arc<Self>, caller: &Arc<Caller>, bytes: usize) -> Result<Claim> {
-        let (own, mut shared) = ((self.own_room)(caller).take(bytes).await?, pin!(self.room.take(bytes)));
+        let own_room = (self.own_room)(caller);
+        let is_sibling = |other: &Arc<Caller>| (self.own_room)(other).is(own_room) && !Arc::ptr_eq(other, caller);
+        let own = self.take(own_room, bytes, is_sibling).await?;
+        Ok(self.register(caller, [own, self.take(&self.room, bytes, |_| true).await?]))
+    }
+
+    async fn take(
+        &self,
+        room: &Room,
+        bytes: usize,
+        is_in_it: impl Fn(&Arc<Caller>) -> bool,
+    ) -> Result<OwnedSemaphorePermit> {
+        let (began, mut taking) = (Instant::now(), pin!(room.take(bytes)));
         loop {
-            match timeout(EVICTION_INTERVAL, &mut shared).await {
-                Ok(shared) => return Ok(self.register(caller, [own, shared?])),
-                Err(_) => self.evict(),
+            if let Ok(taken) = timeout(EVICTION_INTERVAL, &mut taking).await {
+                return taken;
             }
+            self.evict(|holder| is_in_it(&holder.caller) && (!holder.is_excused || began.elapsed() >= HOLD_TIME_MAX));
         }
     }
 
     fn register(self: &Arc<Self>, caller: &Arc<Caller>, room: [OwnedSemaphorePermit; 2]) -> Claim {
         let mut held = self.held.lock();
         let number = held.last_key_value().map_or(0, |(last, _)| last + 1);
-        held.insert(number, (Instant::now(), Some(caller.clone())));
+        held.insert(number, Holder { caller: caller.clone(), since: Instant::now(), is_excused: false });
         Claim { claims: self.clone(), number, _room: room }
     }
 
-    fn evict(&self) {
+    fn evict(&self, is_in_the_way: impl Fn(&Holder) -> bool) {
         let held = self.held.lock();
-        let overdue = held.values().take_while(|(since, _)| since.elapsed() >= HOLD_TIME_MAX);
-        for caller in overdue.flat_map(|(_, caller)| caller).filter(|caller| !caller.hang_up.is_cancelled()) {
-            tracing::warn!(client = ?caller.actor.user, "closing a connection that is slow to send or to read");
+        let overdue = held.values().take_while(|holder| holder.since.elapsed() >= HOLD_TIME_MAX);
+        for Holder { caller, .. } in overdue.filter(|it| is_in_the_way(it) && !it.caller.hang_up.is_cancelled()) {
+            tracing::warn!(client = ?caller.actor.user, "closing a connection that holds memory which others need");
             caller.hang_up.cancel();
         }
     }
@@ -77,7 +93,7 @@ impl Claims {
 impl Claim {
     /// The client has done its part, and any further delay is the broker's.
     pub fn excuse(&self) {
-        self.claims.held.lock().entry(self.number).and_modify(|(_, caller)| *caller = None);
+        self.claims.held.lock().entry(self.number).and_modify(|holder| holder.is_excused = true);
     }
 }
 

@@ -3,6 +3,7 @@
 mod claims;
 
 use std::{
+    collections::BTreeMap,
     io::{self, IoSlice},
     pin::Pin,
     sync::Arc,
@@ -11,6 +12,7 @@ use std::{
 };
 
 use cauce_proto::internal::Actor;
+use parking_lot::Mutex;
 use tokio::{
     io::{AsyncRead, AsyncWrite, ReadBuf},
     net::TcpStream,
@@ -25,7 +27,7 @@ pub use claims::{Claim, Claims};
 
 use crate::{
     broker::Broker,
-    budget::{Files, Room},
+    budget::{Budget, Files, Room},
     security::limits::{Seat, Seats},
     tls,
 };
@@ -40,12 +42,26 @@ pub struct Caller {
     pub actor: Actor,
     /// Why all its calls are refused, if the connection is one too many.
     pub turned_away: Option<String>,
-    /// What it may have of the rooms that all share, so that it cannot shut the others out.
-    pub requests: Room,
-    pub replies: Room,
+    pub share: Share,
     /// For when the broker's are all taken.
     pub spare_calls: Arc<Semaphore>,
     pub hang_up: CancellationToken,
+}
+
+/// What a caller may have of the rooms that all use, so that it cannot shut the others out.
+#[derive(Clone)]
+pub struct Share {
+    pub requests: Room,
+    replies: Room,
+    oversize: Room,
+}
+
+/// Who has a [`Share`].
+#[derive(Clone, Copy)]
+pub enum Sharer {
+    Connection,
+    /// For requests that wait for room, since one user's connections could otherwise fill the line.
+    User,
 }
 
 pub struct Connection {
@@ -61,6 +77,9 @@ pub struct Lobby {
     pub broker: Arc<Broker>,
     pub requests: Arc<Claims>,
     pub replies: Arc<Claims>,
+    /// The one place for a request that is too large to be counted in full.
+    pub oversize: Arc<Claims>,
+    users: Mutex<BTreeMap<String, Share>>,
     seats: Arc<Seats<String>>,
     standing_room: Arc<Seats<String>>,
 }
@@ -71,26 +90,26 @@ impl Lobby {
         let count = Files::new(&budget).connections;
         Self {
             broker,
-            requests: Claims::new(budget.requests, |caller| &caller.requests),
-            replies: Claims::new(budget.replies, |caller| &caller.replies),
+            requests: Claims::new(budget.requests, |caller| &caller.share.requests),
+            replies: Claims::new(budget.replies, |caller| &caller.share.replies),
+            oversize: Claims::new(1, |caller| &caller.share.oversize),
+            users: Mutex::default(),
             seats: Seats::new(count, count / 2),
             standing_room: Seats::new(TURNED_AWAY_MAX, TURNED_AWAY_MAX / 2),
         }
     }
 
     /// The connection is closed once its certificate is no longer good.
-    pub fn seat(&self, stream: TlsStream<TcpStream>) -> Option<Connection> {
-        let (actor, budget, hang_up) =
-            (tls::actor(&stream), self.broker.platform.tuning.budget, CancellationToken::new());
+    pub fn seat(&self, stream: TlsStream<TcpStream>, sharer: Sharer) -> Option<Connection> {
+        let (actor, hang_up) = (tls::actor(&stream), CancellationToken::new());
         // Those with a revoked certificate must not use up the seats of its user.
         let has_lapsed = self.broker.has_lapsed(&actor);
         let (_seat, turned_away) = match self.seats.take(&if has_lapsed { String::new() } else { actor.user.clone() }) {
             Ok(seat) => (seat, None),
             Err(why) => (self.standing_room.take(&actor.user).ok()?, Some(why)),
         };
-        let (requests, replies) = (Room::new(budget.requests / 2), Room::new(budget.replies / 4));
-        let spare_calls = Semaphore::new(SPARE_CALLS).into();
-        let caller = Arc::new(Caller { actor, turned_away, requests, replies, spare_calls, hang_up: hang_up.clone() });
+        let (share, spare_calls) = (self.share(&actor.user, sharer), Semaphore::new(SPARE_CALLS).into());
+        let caller = Arc::new(Caller { actor, turned_away, share, spare_calls, hang_up: hang_up.clone() });
         let (broker, watched) = (self.broker.clone(), caller.clone());
         tokio::spawn(hang_up.clone().run_until_cancelled_owned(async move {
             match watched.turned_away {
@@ -106,6 +125,18 @@ impl Lobby {
             _closed: hang_up.drop_guard(),
             _seat,
         })
+    }
+
+    fn share(&self, user: &str, sharer: Sharer) -> Share {
+        let Budget { requests, replies, .. } = self.broker.platform.tuning.budget;
+        let new =
+            |replies| Share { requests: Room::new(requests / 2), replies: Room::new(replies), oversize: Room::new(1) };
+        let Sharer::User = sharer else { return new(replies / 4) };
+        let (catalog, mut users) = (self.broker.catalog(), self.users.lock());
+        if !users.contains_key(user) {
+            users.retain(|name, _| catalog.users.contains_key(name));
+        }
+        users.entry(user.to_owned()).or_insert_with(|| new(replies / 2)).clone()
     }
 }
 

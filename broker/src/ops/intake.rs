@@ -76,7 +76,7 @@ impl Broker {
         if batch.compression() == Compression::Zstd && !may_use_zstd {
             return Err(Error::invalid("this version of the request does not allow zstd").about(Subject::Setting));
         }
-        let tags = match Producer::of(batch.bytes()) {
+        let tags = match batch.producer() {
             None => BatchTags::default(),
             Some(Producer { id, epoch: epoch @ 0.., sequence: sequence @ 0.. }) => BatchTags {
                 writer: Some(Writer { id: Some(Id::Kafka(id)) }),

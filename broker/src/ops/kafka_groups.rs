@@ -1,6 +1,10 @@
 //! What Kafka's clients and tools ask of a group. A refusal that only Kafka's protocol has a word for is in the receipt.
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+    time::Duration,
+};
 
 use cauce_kafka::Code;
 use cauce_proto::{
@@ -10,7 +14,7 @@ use cauce_proto::{
         KafkaOrder, KafkaReceipt, KafkaState, KafkaView, Slot, Standing, command, kafka_order::Kind, order,
     },
 };
-use tokio::time::sleep;
+use tokio::time::{sleep, timeout};
 
 use crate::{
     broker::Broker,
@@ -23,6 +27,8 @@ use crate::{
 /// How soon a join or a sync that has to wait for other members asks again.
 const POLL_INTERVAL_MIN: Duration = Duration::from_millis(2);
 const POLL_INTERVAL_MAX: Duration = Duration::from_millis(100);
+/// So that a partition that is down does not hold up a commit for long.
+const INSPECTION_TIME_MAX: Duration = Duration::from_secs(1);
 
 /// A member's join, sync, heartbeat or leave.
 pub struct KafkaAttendance {
@@ -78,6 +84,14 @@ impl Broker {
             caller.member = receipt.member.map_or(caller.member, |member| member.id);
             let order = KafkaOrder { caller: Some(caller.clone()), kind: Some(again.clone()), is_repeat: true };
             receipt = self.send_kafka(&group, order).await?;
+        }
+
+        // A pattern, or a topic that is newer than the member, must show in the group's lag before any commit.
+        let (catalog, slots) = (self.catalog(), receipt.member.iter().flat_map(|member| &member.assigned));
+        let assigned = BTreeSet::from_iter(slots.map(|slot| slot.topic));
+        let topics = Vec::from_iter(assigned.iter().filter_map(|id| Some(catalog.topics.get(id)?.name.clone())));
+        if !topics.is_empty() {
+            let _tried_again = self.provide_kafka_group(actor, group.name.clone(), topics, false).await;
         }
         Ok(receipt)
     }
@@ -145,7 +159,9 @@ impl Broker {
             let is_new =
                 |topic: u64| topic != group.dead_letter_topic && group.inputs.iter().all(|it| it.topic != topic);
             topics.retain(|name| catalog.topic(name).is_ok_and(|topic| is_new(topic.id)));
-            if topics.is_empty() {
+            // The coordinator will refuse the call, which must not leave the group with more topics.
+            let has_natives = |standing: &Standing| !standing.has_kafka_clients && !standing.members.is_empty();
+            if topics.is_empty() || self.standings(&found).await?.iter().any(has_natives) {
                 return Ok(Some(group));
             }
         }
@@ -170,9 +186,8 @@ impl Broker {
                 None => remote.push((offset, InspectRequest { group, offset: None })),
             }
         }
-        // A partition that is down must not hold up the commit for long.
         let inspecting = self.inspect_all(remote.iter().map(|(_, request)| *request).collect());
-        if let Ok(Ok(partitions)) = tokio::time::timeout(Duration::from_secs(1), inspecting).await {
+        if let Ok(Ok(partitions)) = timeout(INSPECTION_TIME_MAX, inspecting).await {
             remote.into_iter().zip(partitions).for_each(|((offset, _), partition)| offset.start = partition.start);
         }
     }

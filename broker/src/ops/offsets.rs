@@ -1,6 +1,6 @@
 //! Finding an offset in a partition, and deleting the records before one. The topic has each partition that is named.
 
-use std::sync::Arc;
+use std::{ops::Range, sync::Arc};
 
 use cauce_proto::{
     Error, Reason, Result,
@@ -68,21 +68,29 @@ impl Broker {
         if topic.compact && topic.retention_ms < 0 && topic.retention_bytes < 0 {
             return Err(Error::invalid(format_args!("topic {} keeps each key's latest record for ever", topic.name)));
         }
-        self.announce(deed).await?;
-        let cut = |(partition, start): (u32, _)| self.cut(topic.partitions[partition as usize].group, start);
-        Ok(join_all(cuts.into_iter().map(cut)).await)
+        let plan = |(partition, start): (u32, _)| self.plan_cut(topic.partitions[partition as usize].group, start);
+        let plans = join_all(cuts.into_iter().map(plan)).await;
+        if plans.iter().flatten().any(|(_, doomed)| !doomed.is_empty()) {
+            self.announce(deed).await?;
+        }
+        Ok(join_all(plans.into_iter().map(|plan| async { self.cut(plan?).await })).await)
     }
 
-    async fn cut(&self, group: GroupId, wanted: Option<u64>) -> Result<u64> {
-        let Bounds { start: before, end, .. } = self.confirmed_bounds(group).await?;
-        let start = wanted.unwrap_or(end);
-        if start > end {
-            return Err(Error::new(Reason::OffsetOutOfRange, format_args!("the partition ends at {end}")));
-        } else if start > before {
-            let order = self.node.order(group, kind::TRIM, TrimTags { start }.encode_to_vec().into()).await;
+    /// Returns the offsets to delete, which end at the new start.
+    async fn plan_cut(&self, group: GroupId, wanted: Option<u64>) -> Result<(GroupId, Range<u64>)> {
+        let Bounds { start, end, .. } = self.confirmed_bounds(group).await?;
+        match wanted.unwrap_or(end) {
+            wanted if wanted <= end => Ok((group, start..wanted.max(start))),
+            _ => Err(Error::new(Reason::OffsetOutOfRange, format_args!("the partition ends at {end}"))),
+        }
+    }
+
+    async fn cut(&self, (group, doomed): (GroupId, Range<u64>)) -> Result<u64> {
+        if !doomed.is_empty() {
+            let order = self.node.order(group, kind::TRIM, TrimTags { start: doomed.end }.encode_to_vec().into()).await;
             timeout(PATIENCE, order).await.map_err(|late| Error::new(Reason::OutcomeUnknown, late))??;
         }
-        Ok(start.max(before))
+        Ok(doomed.end)
     }
 
     async fn confirmed_bounds(&self, group: GroupId) -> Result<Bounds> {

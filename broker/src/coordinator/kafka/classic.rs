@@ -1,6 +1,6 @@
 //! The classic protocol. All members join a generation, one of them assigns the partitions, and all fetch their share.
 
-use std::cmp::Reverse;
+use std::{cmp::Reverse, mem};
 
 use bytes::Bytes;
 use cauce_kafka::Code;
@@ -16,6 +16,10 @@ use super::{
 
 /// Beyond this, one that has yet to come back with its id may have to ask for another.
 const INVITED_MAX: usize = 64;
+const REBALANCE_MS_MIN: u32 = 1000;
+/// Members learn of a generation only when they next ask. A leader that went on before then could begin another, and they
+/// would miss this one.
+const SYNC_GRACE_MS: u32 = 300;
 
 impl Roster {
     pub(super) fn join(&mut self, caller: &KafkaCaller, join: KafkaJoin) -> Outcome {
@@ -87,8 +91,14 @@ impl Roster {
             Some(sync) if !group.is_assigned && group.leader == caller.member => self.assign(&sync)?,
             _ => {}
         }
-        let assignment = self.seats[&caller.member].member.assignment.clone();
-        let member = self.group.is_assigned.then(|| KafkaMember { assignment, ..KafkaMember::default() });
+        let seat = self.recognise(caller)?;
+        seat.sync_by = None;
+        let assignment = seat.member.assignment.clone();
+        let is_early = self.group.leader == caller.member
+            && !self.group.is_gathering
+            && self.seats.values().any(|seat| seat.sync_by > Some(Instant::now()));
+        let member =
+            (self.group.is_assigned && !is_early).then(|| KafkaMember { assignment, ..KafkaMember::default() });
         Ok(KafkaReceipt { is_pending: member.is_none(), member, group: self.record(), ..KafkaReceipt::default() })
     }
 
@@ -129,7 +139,7 @@ impl Roster {
     }
 
     pub(super) fn begin_waiting(&mut self) {
-        self.patience = self.members().map(|member| member.rebalance_ms).max().map(after);
+        self.patience = self.members().map(|member| member.rebalance_ms.max(REBALANCE_MS_MIN)).max().map(after);
     }
 
     /// Goes on without those that are late. A static member keeps its place for as long as its session lasts.
@@ -199,7 +209,9 @@ impl Roster {
             leader: leader.unwrap_or_default(),
             ..KafkaGroup::default()
         };
-        self.seats.values_mut().for_each(|seat| seat.is_waiting = false);
+        for seat in self.seats.values_mut() {
+            seat.sync_by = mem::take(&mut seat.is_waiting).then(|| after(SYNC_GRACE_MS));
+        }
         self.begin_waiting();
     }
 

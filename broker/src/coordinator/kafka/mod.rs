@@ -29,7 +29,7 @@ pub fn refusal(code: Code) -> KafkaReceipt {
 pub fn no_replay(group: &str) -> Error {
     Error::invalid(format_args!(
         "group {group} is read by Kafka's clients, whose protocol has no replay: take its dead letters out with \
-         `cauce dlq export`, and produce them again"
+         `cauce dlq export`, or replay them once a native member has joined"
     ))
 }
 
@@ -40,7 +40,7 @@ fn abandoned() -> Error {
 impl GroupBooks {
     pub fn obey_kafka(&mut self, draft: &mut Draft, catalog: &Catalog, order: KafkaOrder) -> Result<KafkaReceipt> {
         let (caller, has_natives) = (order.caller.unwrap_or_default(), !self.members.is_empty());
-        let roster = &mut self.roster;
+        let (was_open, roster) = (self.roster.is_open(), &mut self.roster);
         let outcome = match order.kind.ok_or(Error::invalid("the order is unknown to this broker's release"))? {
             Kind::View(view) => Ok(self.view(view)),
             _ if roster.is_abandoned() => return Err(abandoned()),
@@ -53,10 +53,14 @@ impl GroupBooks {
             Kind::Ping(_) => roster.ping(&caller),
             Kind::Leave(leave) => Ok(roster.leave(&leave.members)),
             Kind::Beat(beat) => roster.beat(catalog, &caller, beat),
-            Kind::Commit(commit) => self.commit_kafka(draft, &caller, commit.offsets)?,
+            Kind::Commit(commit) => self.commit_kafka(draft, &caller, commit.offsets),
             Kind::Forget(forget) => self.forget_offsets(draft, &forget.offsets),
         };
         self.roster.save(draft);
+        // Nobody is left to take them. The letters stay.
+        if self.roster.is_open() && !was_open && draft.tally().replays > 0 {
+            self.group.inputs.iter().try_for_each(|input| draft.cancel_replays(input.topic))?;
+        }
         Ok(outcome.unwrap_or_else(refusal))
     }
 

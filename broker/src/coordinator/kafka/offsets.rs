@@ -1,15 +1,12 @@
 //! Kafka's commits, which move the same cursors as native ones, but in either direction.
 
 use cauce_kafka::{CONSUMER_PROTOCOL_TYPE, Code};
-use cauce_proto::{
-    Result,
-    internal::{Cursor, KafkaCaller, KafkaOffset, KafkaReceipt, KafkaState, Slot},
-};
+use cauce_proto::internal::{Cursor, KafkaCaller, KafkaOffset, KafkaReceipt, KafkaState, Slot};
 
 use super::{Outcome, Roster, roster::ITEM_BYTES, served::has};
 use crate::{
     coordinator::books::GroupBooks,
-    ledger::{Draft, Place, origin},
+    ledger::{Draft, Place},
 };
 
 impl Roster {
@@ -36,16 +33,15 @@ impl GroupBooks {
         draft: &mut Draft,
         caller: &KafkaCaller,
         offsets: Vec<KafkaOffset>,
-    ) -> Result<Outcome> {
+    ) -> Outcome {
         let growth = |new: &KafkaOffset| match self.roster.note(place_of(new)).len() {
             0 if !new.metadata.is_empty() => new.metadata.len() + ITEM_BYTES,
             old => new.metadata.len().saturating_sub(old),
         };
         let growth = offsets.iter().map(growth).sum();
-        if let Err(code) = self.roster.check_commit(caller, &offsets) {
-            return Ok(Err(code));
-        } else if growth > 0 && self.roster.reserve(growth).is_err() {
-            return Ok(Err(Code::OFFSET_METADATA_TOO_LARGE));
+        self.roster.check_commit(caller, &offsets)?;
+        if growth > 0 {
+            self.roster.reserve_for_notes(growth)?;
         }
         self.roster.is_open = true;
         let mut errors = Vec::new();
@@ -56,16 +52,13 @@ impl GroupBooks {
                 continue;
             };
             let (offset, is_unset) = (offset.unwrap_or(before.offset), offset.is_none());
-            if offset < before.offset && draft.tally().letters > 0 {
-                draft.reset(origin(place, offset), 0)?;
-            }
             let expired = if before.is_unset { 0 } else { offset.min(commit.start).saturating_sub(before.offset) };
             let (expired_unread, leader_epoch) = (before.expired_unread.saturating_add(expired), commit.leader_epoch);
             self.update(draft, place, |it| *it = Cursor { offset, is_unset, expired_unread, leader_epoch, ..before });
             self.roster.set_note(draft, place, commit.metadata);
             errors.push(Code::NONE.0.into());
         }
-        Ok(Ok(KafkaReceipt { errors, ..KafkaReceipt::default() }))
+        Ok(KafkaReceipt { errors, ..KafkaReceipt::default() })
     }
 
     pub(super) fn forget_offsets(&mut self, draft: &mut Draft, offsets: &[KafkaOffset]) -> Outcome {

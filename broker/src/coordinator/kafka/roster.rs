@@ -45,6 +45,7 @@ pub struct Roster {
     /// What clients have committed along with their offsets.
     notes: BTreeMap<Place, String>,
     note_bytes: usize,
+    has_new_notes: bool,
     /// The members that have changed or left since the last [`save`](Self::save).
     unsaved: BTreeSet<String>,
     saved: Option<KafkaGroup>,
@@ -57,6 +58,8 @@ pub(super) struct Seat {
     session_end: Instant,
     /// Classic: it has joined the generation that is gathering.
     pub is_waiting: bool,
+    /// Classic: until when the leader's sync waits for this member's.
+    pub sync_by: Option<Instant>,
     /// By when it must give up what has been revoked.
     pub release_by: Option<Instant>,
 }
@@ -74,6 +77,7 @@ impl Roster {
             targeted_at,
             notes,
             note_bytes: 0,
+            has_new_notes: false,
             unsaved,
             saved,
             room,
@@ -103,7 +107,7 @@ impl Roster {
             draft.set_raw(Space::KafkaGroup, &[], record.as_ref().map(|group| group.encode_to_vec().into()));
             self.saved = record;
         }
-        if self.unsaved.is_empty() {
+        if !mem::take(&mut self.has_new_notes) && self.unsaved.is_empty() {
             return;
         }
         for id in mem::take(&mut self.unsaved) {
@@ -209,11 +213,12 @@ impl Roster {
         self.notes.get(&place).map_or("", String::as_str)
     }
 
-    /// An empty one is deleted. Room for it must have been [reserved](Self::reserve).
+    /// An empty one is deleted. Room for it must have been [reserved](Self::reserve_for_notes).
     pub fn set_note(&mut self, draft: &mut Draft, place: Place, note: String) {
         if self.note(place) == note {
             return;
         }
+        self.has_new_notes = true;
         self.note_bytes -= self.notes.remove(&place).map_or(0, |old| old.len() + ITEM_BYTES);
         if note.is_empty() {
             return draft.delete(Space::Notes, place);
@@ -237,6 +242,12 @@ impl Roster {
         Ok(())
     }
 
+    /// Notes never expire, so they leave half the room to members.
+    pub(super) fn reserve_for_notes(&mut self, bytes: usize) -> Outcome<()> {
+        let may_grow = self.room.is_half_free() || self.note_bytes + bytes <= BYTES_ASSURED;
+        if may_grow && self.reserve(bytes).is_ok() { Ok(()) } else { Err(Code::OFFSET_METADATA_TOO_LARGE) }
+    }
+
     /// Checks that `member` fits, in place of the one with the id `replaced` if there is one.
     pub(super) fn admit(&mut self, member: &KafkaMember, replaced: &str) -> Outcome<()> {
         let before = self.seats.get(replaced).map(|seat| size(&seat.member));
@@ -250,7 +261,7 @@ impl Roster {
     pub(super) fn seat(&mut self, member: KafkaMember) {
         let release_by = (!member.revoking.is_empty()).then(|| after(member.rebalance_ms));
         self.unsaved.insert(member.id.clone());
-        let seat = Seat { session_end: after(member.session_ms), is_waiting: false, release_by, member };
+        let seat = Seat { session_end: after(member.session_ms), is_waiting: false, sync_by: None, release_by, member };
         self.seats.insert(seat.member.id.clone(), seat);
     }
 

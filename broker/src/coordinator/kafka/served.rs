@@ -28,12 +28,18 @@ const STEPPING_OUT: i32 = -2;
 /// Each different one is tried on every topic's name.
 const PATTERNS_MAX: usize = 16;
 const COMPILED_PATTERN_BYTES_MAX: usize = 64 << 10;
+/// Matching takes memory for each of these in each of the pattern's states.
+const CAPTURES_MAX: usize = 32;
 
 /// It must match a whole name.
-pub fn compile_pattern(pattern: &str) -> Result<Regex, regex_lite::Error> {
+pub fn compile_pattern(pattern: &str) -> Result<Regex, String> {
     let compile = |pattern| RegexBuilder::new(pattern).size_limit(COMPILED_PATTERN_BYTES_MAX).build();
     // Alone first, or its brackets could pair with those around it.
-    compile(pattern).and(compile(&format!("^(?:{pattern})$")))
+    let whole = compile(pattern).and(compile(&format!("^(?:{pattern})$"))).map_err(|error| error.to_string())?;
+    match whole.captures_len() - 1 {
+        0..=CAPTURES_MAX => Ok(whole),
+        _ => Err(format!("a pattern has at most {CAPTURES_MAX} groups that capture: write (?:...)")),
+    }
 }
 
 impl Roster {
@@ -185,15 +191,20 @@ impl Roster {
 /// Who wants each topic, and may read it.
 fn demand(catalog: &Catalog, members: &[&KafkaMember]) -> Vec<Demand> {
     let patterns = BTreeSet::from_iter(members.iter().map(|it| &it.pattern).filter(|pattern| !pattern.is_empty()));
-    let patterns = Vec::from_iter(patterns.into_iter().filter_map(|text| Some((text, compile_pattern(text).ok()?))));
+    let matches = |pattern: &String| {
+        let compiled = compile_pattern(pattern).ok();
+        let topics =
+            catalog.topics.values().filter(|topic| compiled.as_ref().is_some_and(|it| it.is_match(&topic.name)));
+        BTreeSet::from_iter(topics.map(|topic| topic.id))
+    };
+    let matches = BTreeMap::from_iter(patterns.into_iter().map(|pattern| (pattern, matches(pattern))));
     let mut demand = Vec::new();
     for topic in catalog.topics.values() {
-        let matching =
-            Vec::from_iter(patterns.iter().filter(|(_, it)| it.is_match(&topic.name)).map(|(text, _)| *text));
         let (need, mut readers) = (Need::Records(topic.name.clone()), BTreeMap::new());
         let mut wants = |member: &KafkaMember| {
             let may_read = || Rights::of_user(catalog, &member.user).check(&need).is_ok();
-            (matching.contains(&&member.pattern) || member.topics.binary_search(&topic.name).is_ok())
+            let is_match = matches.get(&member.pattern).is_some_and(|topics| topics.contains(&topic.id));
+            (is_match || member.topics.binary_search(&topic.name).is_ok())
                 && *readers.entry(member.user.clone()).or_insert_with(may_read)
         };
         let takers = Vec::from_iter((0..).zip(members).filter(|(_, member)| wants(member)).map(|(number, _)| number));

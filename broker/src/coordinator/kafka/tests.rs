@@ -94,6 +94,33 @@ async fn a_rebalance_goes_on_without_a_late_member_or_a_leader_that_does_not_ass
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_leader_cannot_race_ahead_of_members_that_have_yet_to_hear_of_its_generation() {
+    let roster = &mut roster();
+    assert_eq!(["a", "b", "c", "a"].map(|id| join(roster, id)), [Some(1), None, None, Some(2)]);
+    assert!(assign(roster, "a").unwrap().is_pending);
+    assert!(!roster.sync(&caller("b", 2), Some(KafkaSync::default())).unwrap().is_pending);
+    assert!(roster.sync(&caller("a", 2), None).unwrap().is_pending);
+    pass(roster, 300).await;
+    assert!(!roster.sync(&caller("a", 2), None).unwrap().is_pending, "it does not wait for long");
+}
+
+#[tokio::test(start_paused = true)]
+async fn no_time_to_rebalance_makes_no_deadline_that_is_always_due() {
+    let roster = &mut roster();
+    let hasty = KafkaMember { instance: Some("host".to_owned()), rebalance_ms: 0, ..member("a") };
+    roster.join(&caller("", -1), offering(hasty, &["range"])).unwrap();
+    roster.gather();
+    pass(roster, 1000).await;
+    assert!(roster.deadline() > Some(tokio::time::Instant::now()));
+}
+
+#[test]
+fn a_pattern_matches_whole_names_in_bounded_memory() {
+    let matches = |pattern: &str| super::compile_pattern(pattern).ok().map(|it| it.is_match("ab"));
+    assert_eq!(["a", "a|ab", "x)|(a", &"()".repeat(500)].map(matches), [Some(false), Some(true), None, None]);
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_static_member_takes_over_without_a_rebalance_and_fences_its_predecessor() {
     let (roster, instance) = (&mut roster(), Some("host".to_owned()));
     let join = |roster: &mut Roster, id| {
