@@ -111,7 +111,7 @@ fn each_size_limit_is_enforced() {
     }
 }
 
-/// Each is the same two records, as kafka-python's encoder wrote them.
+/// Each is the same two records, as kafka-python's encoder wrote them, or with gzip and snappy Kafka's Java client.
 #[test]
 fn batches_from_a_kafka_client_are_read_and_ours_are_the_same() {
     let header = |value| Header { name: "h".into(), value };
@@ -119,6 +119,7 @@ fn batches_from_a_kafka_client_are_read_and_ours_are_the_same() {
     first.headers = vec![header(Some("1".into())), header(None)];
     let records = [first, Record::default().with_timestamp(1522540830000)];
     let foreign: Vec<_> = include_str!("kafka-batches.hex").lines().map(|line| hex::decode(line).unwrap()).collect();
+    assert_eq!(foreign.len(), Compression::ALL.len());
     for (bytes, codec) in foreign.iter().zip(Compression::ALL) {
         let batch = admit(bytes.clone()).unwrap();
         assert_eq!((batch.compression(), read(&batch)), (codec, records.to_vec()));
