@@ -15,7 +15,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-TARGET = Path(__file__).resolve().parent.parent / "target"
+TARGET = Path(os.environ.get("CARGO_TARGET_DIR", Path(__file__).resolve().parent.parent / "target")).absolute()
 CAUCE = Path(os.environ.get("CAUCE", TARGET / "release/cauce"))
 GUESTS = Path(os.environ.get("CAUCE_GUESTS", TARGET / "guests"))
 
@@ -35,6 +35,12 @@ def wait_until(what: str, condition: Callable[[], bool], seconds: float = 120) -
         time.sleep(0.1)
 
 
+def cpu_seconds(pid: int) -> float:
+    # The process's name comes before these fields, and may hold spaces.
+    fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
+    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+
+
 @dataclass(frozen=True)
 class Broker:
     id: int
@@ -47,9 +53,7 @@ class Broker:
         os.kill(self.pid, signal.SIGKILL)
 
     def cpu_seconds(self) -> float:
-        # The process's name comes before these fields, and may hold spaces.
-        fields = Path(f"/proc/{self.pid}/stat").read_text().rpartition(")")[2].split()
-        return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+        return cpu_seconds(self.pid)
 
     def peak_resident_bytes(self) -> int:
         return int(Path(f"/proc/{self.pid}/status").read_text().partition("VmHWM:")[2].split()[0]) << 10

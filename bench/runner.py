@@ -5,7 +5,7 @@ import math
 import os
 import signal
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 
 from cluster import CAUCE, Cluster, Failure, throwaway
 
@@ -47,20 +47,33 @@ def run(benchmark: Benchmark, scale: float) -> bool:
     return met
 
 
-def main(description: str | None, *benchmarks: Benchmark) -> int:
-    named = {benchmark.__name__: benchmark for benchmark in benchmarks}
+def parser_for(description: str | None, names: Collection[str]) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("names", nargs="*", metavar="NAME", help=f"{', '.join(named)} (default: all)")
+    parser.add_argument("names", nargs="*", metavar="NAME", help=f"{', '.join(names)} (default: all)")
     parser.add_argument("--scale", type=float, default=1, help="multiplies sizes and durations: 0.01 for a smoke run")
+    return parser
+
+
+def parse_arguments(parser: argparse.ArgumentParser, names: Collection[str]) -> argparse.Namespace:
     args = parser.parse_args()
-    if unknown := [name for name in args.names if name not in named]:
-        parser.error(f"no benchmark is named {unknown[0]}: choose from {', '.join(named)}")
+    if unknown := [name for name in args.names if name not in names]:
+        parser.error(f"no benchmark is named {unknown[0]}: choose from {', '.join(names)}")
     if not 0 < args.scale < math.inf:
         parser.error("--scale must be a positive number")
     if not CAUCE.is_file():
         parser.error(f"{CAUCE} does not exist: run scripts/build, or set CAUCE")
-    # The brokers are detached, so they stop only if this unwinds.
+    return args
+
+
+def unwind_on_signals() -> None:
+    """The brokers are detached, so they stop only if this unwinds."""
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, lambda received, _: sys.exit(128 + received))
+
+
+def main(description: str | None, *benchmarks: Benchmark) -> int:
+    named = {benchmark.__name__: benchmark for benchmark in benchmarks}
+    args = parse_arguments(parser_for(description, named), named)
+    unwind_on_signals()
     results = [run(named[name], args.scale) for name in args.names or named]
     return 0 if all(results) else 1

@@ -1,0 +1,48 @@
+"""Cauce, loaded through its own client or through Kafka's."""
+
+import tomllib
+from collections.abc import Callable
+from contextlib import ExitStack
+
+from cluster import CAUCE, GUESTS, throwaway, wait_until
+
+from .certificates import Certificates
+from .driver import Driver
+from .kafka import connection, java_driver
+from .process import Process
+from .settings import Jvm, Settings
+from .system import INPUT, OUTPUT, Processor
+
+FUNCTION = "rule"
+
+
+class Cauce(Processor):
+    def __init__(self, stack: ExitStack, kafka_client: tuple[Settings, Jvm] | None = None) -> None:
+        self.cluster = stack.enter_context(throwaway())
+        self.folder, context = self.cluster.folder, self.cluster.folder / "context.toml"
+        if kafka_client is None:
+            self.driver = Driver(Process(stack, self.folder / "driver.log", CAUCE.with_name("cauce-load"), context))
+            return
+        files, (settings, jvm) = tomllib.loads(context.read_text()), kafka_client
+        certificates = Certificates(*(self.folder / files[name] for name in Certificates._fields))
+        addresses = [broker["kafka_address"] for broker in self.cluster.run("cluster", "status")["brokers"]]
+        self.driver = java_driver(stack, self.folder, connection(self.folder, addresses, certificates) | settings, jvm)
+
+    def pids(self) -> list[int]:
+        return [broker.pid for broker in self.cluster.brokers.values()]
+
+    def deploy(self, rule: str, tasks: int) -> None:
+        self.cluster.run("function", "deploy", FUNCTION, GUESTS / f"{rule}.wasm", "--input", INPUT, "--output", OUTPUT)
+        self.cluster.settle()
+        wait_until("the tasks to run", lambda: sum(map(bool, self.runners())) == tasks)
+
+    def prepare_kill(self) -> Callable[[], None]:
+        self.cluster.up()
+        self.cluster.settle()
+        # It then loses the leaders of its input too.
+        leader = self.cluster.run("topic", "describe", INPUT)["partitions"][0]["leader"]
+        wait_until("the task to run beside its input", lambda: self.runners() == [leader])
+        return self.cluster.brokers[leader].kill
+
+    def runners(self) -> list[int | None]:
+        return [task["broker"] for task in self.cluster.run("group", "describe", FUNCTION)["partitions"]]

@@ -1,0 +1,191 @@
+"""The rows that run a rule."""
+
+import itertools
+import os
+import threading
+import time
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from typing import NamedTuple
+
+from cluster import cpu_seconds
+from runner import MIB
+
+from . import settings
+from .cauce import Cauce
+from .driver import parse_records
+from .kafka import Streams
+from .payments import FEATURES, STOLEN_SHARE, VELOCITY, Rule, Workload, cards_at_random
+from .process import memory_bytes
+from .results import Figure, Plan, Row, lead_goal
+from .settings import BULK_CLIENT, BULK_JVM, BULK_STREAMS, PROMPT_CLIENT, PROMPT_JVM, Jvm, Settings
+from .system import INPUT, OUTPUT, PARTITIONS, Contender, Processor, scratch_folder
+
+FRAUD_PAYMENTS, FEATURE_PAYMENTS = 2_000_000, 1_000_000
+# A customer then pays ten times in 30 days.
+FEATURE_STEP_MS = 2592
+ALERT_RATE, ALERT_SECONDS = 2000, 15
+FAILOVER_KEYS, FAILOVER_RATE, FAILOVER_SECONDS, KILL_SECOND = 1_000_000, 500, 6, 3
+REST_SECONDS = 10
+
+CAUCE: Contender[Processor] = Contender("Cauce", Cauce)
+STREAMS = "Kafka Streams"
+
+
+def streams(own: Settings, client: Settings, jvm: Jvm, name: str = STREAMS) -> Contender[Processor]:
+    return Contender(name, lambda stack: Streams(stack, own, client, jvm), has_jvm=True)
+
+
+@contextmanager
+def workload(rule: Rule, cards: Iterable[int], step_ms: int = 1) -> Iterator[Workload]:
+    with ExitStack() as stack:
+        yield Workload.make(scratch_folder(stack) / "payments", rule, cards, step_ms)
+
+
+class Run(NamedTuple):
+    seconds: float
+    outputs: bytes
+    # Of the system, and of its driver.
+    cpu_seconds: tuple[float, float]
+
+
+class Pipeline:
+    """A deployed rule, whose event time moves on from run to run."""
+
+    def __init__(self, system: Processor, rule: Rule, partitions: int = PARTITIONS) -> None:
+        self.system, self.time = system, 0
+        for topic in (INPUT, OUTPUT):
+            system.driver.create(topic, partitions)
+        system.deploy(rule.name, partitions)
+
+    def run(self, work: Workload, rate: int = 0, meanwhile: Callable[[], None] = lambda: None) -> Run:
+        shift, self.time = self.time, self.time + work.span_ms()
+        os.sync()
+        parts = (self.system.pids(), [self.system.driver.process.child.pid])
+        before = [sum(map(cpu_seconds, pids)) for pids in parts]
+        seconds, outputs = self.system.driver.pay((INPUT, OUTPUT), work.path, shift, rate, work.outputs, meanwhile)
+        system, driver = (sum(map(cpu_seconds, pids)) - used for pids, used in zip(parts, before))
+        return Run(seconds, outputs, (system, driver))
+
+    def checked(self, work: Workload, rate: int = 0, meanwhile: Callable[[], None] = lambda: None) -> Run:
+        run = self.run(work, rate, meanwhile)
+        work.check(run.outputs)
+        return run
+
+
+def measure(plan: Plan, contender: Contender[Processor], work: Workload, rate: int = 0) -> list[Run]:
+    with contender.running() as system:
+        pipeline = Pipeline(system, work.rule)
+        plan.warm_up(contender, lambda: pipeline.run(work, rate).seconds)
+        return plan.repeat(lambda: pipeline.checked(work, rate))
+
+
+def throughput(plan: Plan, title: str, work: Workload, goal: float) -> Row:
+    rates = Figure(title, "events/s", True)
+    costs = [Figure(f"CPU of the {part}", "µs an event", False) for part in ("system", "driver")]
+    for contender in (CAUCE, streams(BULK_STREAMS, BULK_CLIENT, BULK_JVM)):
+        runs = measure(plan, contender, work)
+        rates.add(contender.name, [work.payments / run.seconds for run in runs])
+        for figure, used in zip(costs, zip(*(run.cpu_seconds for run in runs))):
+            figure.add(contender.name, [1e6 * seconds / work.payments for seconds in used])
+    return Row(rates.lead(STREAMS), [lead_goal(rates, STREAMS, goal)], [rates, *costs])
+
+
+def fraud_throughput(plan: Plan) -> Row:
+    with workload(VELOCITY, cards_at_random(plan.scaled(FRAUD_PAYMENTS), STOLEN_SHARE)) as work:
+        return throughput(plan, "Velocity rule", work, goal=3)
+
+
+def features_throughput(plan: Plan) -> Row:
+    with workload(FEATURES, cards_at_random(plan.scaled(FEATURE_PAYMENTS)), FEATURE_STEP_MS) as work:
+        return throughput(plan, "Customer features", work, goal=2)
+
+
+def alert_p99(plan: Plan) -> Row:
+    def p99(run: Run) -> float:
+        # A payment's time is its number.
+        waits = sorted(it.arrival_us / 1000 - 1000 * it.timestamp / ALERT_RATE for it in parse_records(run.outputs))
+        return waits[len(waits) * 99 // 100]
+
+    figure, contenders = Figure(f"Alert p99 at {ALERT_RATE:,} events/s", "ms", False), [CAUCE]
+    for interval in settings.COMMIT_INTERVALS_MS:
+        own = settings.PROMPT_STREAMS | {"commit.interval.ms": interval}
+        contenders.append(streams(own, PROMPT_CLIENT, PROMPT_JVM, f"{STREAMS}, commits every {interval} ms"))
+    # With fewer, no stolen card would pay often enough.
+    payments = max(3 * ALERT_RATE, plan.scaled(ALERT_RATE * ALERT_SECONDS))
+    with workload(VELOCITY, cards_at_random(payments, STOLEN_SHARE)) as work:
+        for contender in contenders:
+            figure.add(contender.name, list(map(p99, measure(plan, contender, work, ALERT_RATE))))
+    best = figure.best(STREAMS)
+    return Row(figure.lead(best), [lead_goal(figure, best, 4)], [figure])
+
+
+def gap_after_kill(pipeline: Pipeline, trickle: Workload) -> float:
+    kill = pipeline.system.prepare_kill()
+
+    def kill_soon() -> None:
+        time.sleep(KILL_SECOND)
+        kill()
+
+    arrivals = [
+        output.arrival_us for output in parse_records(pipeline.checked(trickle, FAILOVER_RATE, kill_soon).outputs)
+    ]
+    # The kill comes a little after its second, by the driver's clock.
+    return max(later - earlier for earlier, later in itertools.pairwise(arrivals) if later > KILL_SECOND * 1e6) / 1000
+
+
+def failover_gap(plan: Plan) -> Row:
+    keys = plan.scaled(FAILOVER_KEYS)
+    figure = Figure(f"Gap in output, with {keys:,} keys", "ms", False)
+    with (
+        workload(FEATURES, range(keys)) as state,
+        workload(FEATURES, cards_at_random(FAILOVER_RATE * FAILOVER_SECONDS)) as trickle,
+    ):
+        for contender in (CAUCE, streams(settings.STANDBY_STREAMS, PROMPT_CLIENT, PROMPT_JVM)):
+            with contender.running() as system:
+                pipeline = Pipeline(system, FEATURES, partitions=1)
+                pipeline.checked(state)
+                # The first kill is the warm-up.
+                gaps = [gap_after_kill(pipeline, trickle) for _ in range(1 + plan.runs)]
+                figure.add(contender.name, gaps[1:])
+    return Row(figure.lead(STREAMS), [lead_goal(figure, STREAMS, 10)], [figure])
+
+
+def idle_and_peak_memory(plan: Plan, contender: Contender[Processor], work: Workload) -> tuple[list[int], list[int]]:
+    def idle() -> int:
+        time.sleep(REST_SECONDS * plan.scale)
+        return memory_bytes(system.pids())
+
+    def peak() -> int:
+        samples, done = [memory_bytes(system.pids())], threading.Event()
+
+        def sample() -> None:
+            while not done.wait(0.25):
+                samples.append(memory_bytes(system.pids()))
+
+        sampler = threading.Thread(target=sample)
+        sampler.start()
+        try:
+            run = pipeline.run(work)
+        finally:
+            done.set()
+            sampler.join()
+        work.check(run.outputs)
+        return max(samples)
+
+    with contender.running() as system:
+        pipeline = Pipeline(system, work.rule)
+        at_rest = plan.repeat(idle)
+        plan.warm_up(contender, lambda: pipeline.run(work).seconds)
+        return at_rest, plan.repeat(peak)
+
+
+def memory(plan: Plan) -> Row:
+    figures = [Figure(f"Memory, {state}", "MiB", False) for state in ("idle", "loaded")]
+    with workload(VELOCITY, cards_at_random(plan.scaled(FRAUD_PAYMENTS), STOLEN_SHARE)) as work:
+        for contender in (CAUCE, streams(BULK_STREAMS, BULK_CLIENT, settings.LEAN_JVM)):
+            for figure, sizes in zip(figures, idle_and_peak_memory(plan, contender, work)):
+                figure.add(contender.name, [size / MIB for size in sizes])
+    goals = [lead_goal(figure, STREAMS, 5) for figure in figures]
+    goals = [goal._replace(text=f"{state}, {goal.text}") for state, goal in zip(("idle", "loaded"), goals)]
+    return Row(min(figure.lead(STREAMS) for figure in figures), goals, figures)
