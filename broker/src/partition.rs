@@ -1,6 +1,6 @@
 //! What a partition knows beyond its entries: where it starts and ends, and how far each writer has come.
 
-use std::{collections::BTreeMap, mem};
+use std::{borrow::Cow, collections::BTreeMap, mem};
 
 use anyhow::bail;
 use cauce_proto::{
@@ -118,9 +118,11 @@ impl Partition {
 
     /// The watermark to put in the envelope of a batch that is about to be appended. Clients' batches get one only while a
     /// function is at work here, since otherwise their own timestamps must move the time on.
-    pub fn stamp(&mut self, tags: &BatchTags, now: i64) -> Option<i64> {
-        tags.pledge.into_iter().for_each(|pledge| self.pledges.take(pledge, now));
-        Some(self.pledges.tide(now)).filter(|tide| !tide.is_idle || tags.pledge.is_some()).map(|tide| tide.watermark)
+    pub fn stamp(&self, tags: &BatchTags, now: i64) -> Option<i64> {
+        // Raft may yet refuse the batch, and its pledge must not count without its records.
+        let mut pledges = Cow::Borrowed(&self.pledges);
+        tags.pledge.into_iter().for_each(|pledge| pledges.to_mut().take(pledge, now));
+        Some(pledges.tide(now)).filter(|tide| !tide.is_idle || tags.pledge.is_some()).map(|tide| tide.watermark)
     }
 
     pub fn pledges(&self) -> impl Iterator<Item = Pledge> {
@@ -332,5 +334,20 @@ mod tests {
         append(&mut partition, &Id::Producer("new".into()), 1, PRODUCER_MS);
         assert!(partition.admit(&tags(&producer, 10), 10, PRODUCER_MS).is_err());
         assert_eq!(partition.admit(&tags(&task, 10), 10, PRODUCER_MS), Ok(Admission::New));
+    }
+
+    #[test]
+    fn the_pledge_of_a_batch_that_was_not_appended_moves_no_later_stamp() {
+        let pledged = |task, serial, watermark| BatchTags {
+            pledge: Some(Pledge { function: 7, task, tasks: 2, serial, watermark, ..Pledge::default() }),
+            ..BatchTags::default()
+        };
+        let (mut partition, append_time) = (Partition::default(), 10_000);
+        for (index, tags) in [(1, pledged(0, 1, 10)), (2, pledged(1, 1, 50))] {
+            let tags = tags.encode_to_vec().into();
+            partition.apply(index, &Envelope { kind: kind::TAGS, append_time, tags, ..Envelope::default() }).unwrap();
+        }
+        assert_eq!(partition.stamp(&pledged(0, 2, 40), append_time), Some(40));
+        assert_eq!(partition.stamp(&pledged(1, 2, 60), append_time), Some(10));
     }
 }
