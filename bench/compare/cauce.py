@@ -17,11 +17,14 @@ FUNCTION = "rule"
 
 
 class Cauce(Processor):
-    def __init__(self, stack: ExitStack, kafka_client: tuple[Settings, Jvm] | None = None) -> None:
+    def __init__(self, stack: ExitStack, kafka_client: tuple[Settings, Jvm] | None = None, codec: str = "none") -> None:
+        self.codec = codec
         self.cluster = stack.enter_context(throwaway())
         self.folder, context = self.cluster.folder, self.cluster.folder / "context.toml"
         if kafka_client is None:
-            self.driver = Driver(Process(stack, self.folder / "driver.log", CAUCE.with_name("cauce-load"), context))
+            self.driver = Driver(
+                Process(stack, self.folder / "driver.log", CAUCE.with_name("cauce-load"), context, codec)
+            )
             return
         files, (settings, jvm) = tomllib.loads(context.read_text()), kafka_client
         certificates = Certificates(*(self.folder / files[name] for name in Certificates._fields))
@@ -32,7 +35,8 @@ class Cauce(Processor):
         return [broker.pid for broker in self.cluster.brokers.values()]
 
     def deploy(self, rule: str, tasks: int) -> None:
-        self.cluster.run("function", "deploy", FUNCTION, GUESTS / f"{rule}.wasm", "--input", INPUT, "--output", OUTPUT)
+        options = ("--input", INPUT, "--output", OUTPUT, "--compression", self.codec)
+        self.cluster.run("function", "deploy", FUNCTION, GUESTS / f"{rule}.wasm", *options)
         self.cluster.settle()
         wait_until("the tasks to run", lambda: sum(map(bool, self.runners())) == tasks)
 

@@ -18,7 +18,7 @@ from .kafka import Streams
 from .payments import FEATURES, STOLEN_SHARE, VELOCITY, Rule, Workload, cards_at_random
 from .process import memory_bytes
 from .results import Figure, Plan, Row, lead_goal
-from .settings import BULK_CLIENT, BULK_JVM, BULK_STREAMS, PROMPT_CLIENT, PROMPT_JVM, Jvm, Settings
+from .settings import BULK_JVM, BULK_STREAMS, PAYMENTS_CLIENT, PROMPT_CLIENT, PROMPT_JVM, Jvm, Settings
 from .system import INPUT, OUTPUT, PARTITIONS, Contender, Processor, scratch_folder
 
 FRAUD_PAYMENTS, FEATURE_PAYMENTS = 2_000_000, 1_000_000
@@ -29,11 +29,12 @@ FAILOVER_KEYS, FAILOVER_RATE, FAILOVER_SECONDS, KILL_SECOND = 1_000_000, 500, 6,
 REST_SECONDS = 10
 
 CAUCE: Contender[Processor] = Contender("Cauce", Cauce)
+BULK_CAUCE: Contender[Processor] = Contender("Cauce", lambda stack: Cauce(stack, codec=settings.PAYMENTS_CODEC))
 STREAMS = "Kafka Streams"
 
 
 def streams(own: Settings, client: Settings, jvm: Jvm, name: str = STREAMS) -> Contender[Processor]:
-    return Contender(name, lambda stack: Streams(stack, own, client, jvm), has_jvm=True)
+    return Contender(name, lambda stack: Streams(stack, own, client, jvm))
 
 
 @contextmanager
@@ -76,14 +77,14 @@ class Pipeline:
 def measure(plan: Plan, contender: Contender[Processor], work: Workload, rate: int = 0) -> list[Run]:
     with contender.running() as system:
         pipeline = Pipeline(system, work.rule)
-        plan.warm_up(contender, lambda: pipeline.run(work, rate).seconds)
+        plan.warm_up(system, lambda: pipeline.run(work, rate).seconds)
         return plan.repeat(lambda: pipeline.checked(work, rate))
 
 
 def throughput(plan: Plan, title: str, work: Workload, goal: float) -> Row:
     rates = Figure(title, "events/s", True)
     costs = [Figure(f"CPU of the {part}", "µs an event", False) for part in ("system", "driver")]
-    for contender in (CAUCE, streams(BULK_STREAMS, BULK_CLIENT, BULK_JVM)):
+    for contender in (BULK_CAUCE, streams(BULK_STREAMS, PAYMENTS_CLIENT, BULK_JVM)):
         runs = measure(plan, contender, work)
         rates.add(contender.name, [work.payments / run.seconds for run in runs])
         for figure, used in zip(costs, zip(*(run.cpu_seconds for run in runs))):
@@ -176,14 +177,14 @@ def idle_and_peak_memory(plan: Plan, contender: Contender[Processor], work: Work
     with contender.running() as system:
         pipeline = Pipeline(system, work.rule)
         at_rest = plan.repeat(idle)
-        plan.warm_up(contender, lambda: pipeline.run(work).seconds)
+        plan.warm_up(system, lambda: pipeline.run(work).seconds)
         return at_rest, plan.repeat(peak)
 
 
 def memory(plan: Plan) -> Row:
     figures = [Figure(f"Memory, {state}", "MiB", False) for state in ("idle", "loaded")]
     with workload(VELOCITY, cards_at_random(plan.scaled(FRAUD_PAYMENTS), STOLEN_SHARE)) as work:
-        for contender in (CAUCE, streams(BULK_STREAMS, BULK_CLIENT, settings.LEAN_JVM)):
+        for contender in (BULK_CAUCE, streams(BULK_STREAMS, PAYMENTS_CLIENT, settings.LEAN_JVM)):
             for figure, sizes in zip(figures, idle_and_peak_memory(plan, contender, work)):
                 figure.add(contender.name, [size / MIB for size in sizes])
     goals = [lead_goal(figure, STREAMS, 5) for figure in figures]

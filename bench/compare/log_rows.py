@@ -30,9 +30,9 @@ topic_numbers = itertools.count()
 def contenders(client: Settings, jvm: Jvm) -> dict[str, Contender[Log]]:
     everyone: list[Contender[Log]] = [
         Contender("Cauce", Cauce),
-        Contender("Cauce, Kafka's client", lambda stack: Cauce(stack, (client, jvm)), has_jvm=True),
-        Contender("Kafka", lambda stack: Kafka(stack, settings.KAFKA, client, jvm), has_jvm=True),
-        Contender("Kafka, synced", lambda stack: Kafka(stack, settings.KAFKA_SYNCED, client, jvm), has_jvm=True),
+        Contender("Cauce, Kafka's client", lambda stack: Cauce(stack, (client, jvm))),
+        Contender("Kafka", lambda stack: Kafka(stack, settings.KAFKA, client, jvm)),
+        Contender("Kafka, synced", lambda stack: Kafka(stack, settings.KAFKA_SYNCED, client, jvm)),
         Contender("JetStream", lambda stack: JetStream(stack, settings.JETSTREAM)),
         Contender("JetStream, synced", lambda stack: JetStream(stack, settings.JETSTREAM_SYNCED)),
     ]
@@ -81,7 +81,7 @@ def flood(plan: Plan, contender: Contender[Log], size: int, keys: int, cold: boo
         return seconds
 
     with contender.running() as system:
-        plan.warm_up(contender, warm_up)
+        plan.warm_up(system, warm_up)
         return records, plan.repeat(lambda: write_and_read(system, records, size, keys, cold=cold))
 
 
@@ -132,7 +132,7 @@ def paced_p99(plan: Plan, contender: Contender[Log], rate: int) -> list[float]:
         return write_and_read(system, plan.scaled(rate * PACED_SECONDS), LARGE_BYTES, rate=rate).produced
 
     with contender.running() as system:
-        plan.warm_up(contender, lambda: run()["seconds"])
+        plan.warm_up(system, lambda: run()["seconds"])
         return plan.repeat(lambda: 1000 * run()["p99"])
 
 

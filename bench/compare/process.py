@@ -1,6 +1,7 @@
 """The processes that a comparison starts, and what Linux knows of them."""
 
 import json
+import os
 import select
 import socket
 import subprocess
@@ -72,3 +73,14 @@ def memory_bytes(pids: Iterable[int]) -> int:
     """Pages that the processes share, such as their code, are counted once."""
     rollups = (Path(f"/proc/{pid}/smaps_rollup").read_text() for pid in pids)
     return sum(int(rollup.partition("\nPss:")[2].split()[0]) << 10 for rollup in rollups)
+
+
+def compiler_seconds(pids: Iterable[int]) -> float:
+    """The processor time that the JVMs among them have spent compiling."""
+    ticks = 0
+    for thread in (thread for pid in pids for thread in Path(f"/proc/{pid}/task").iterdir()):
+        # A thread may end meanwhile.
+        with suppress(OSError):
+            name, _, fields = (thread / "stat").read_text().rpartition(")")
+            ticks += sum(map(int, fields.split()[11:13])) if "CompilerThre" in name else 0
+    return ticks / os.sysconf("SC_CLK_TCK")

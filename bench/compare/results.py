@@ -1,16 +1,20 @@
 """What a row measures, and how that is judged."""
 
+import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from statistics import median
 from typing import NamedTuple, TypeVar
 
-from .system import Contender, Log
+from .process import compiler_seconds
+from .system import Log
 
 T = TypeVar("T")
 
-JVM_WARM_UP_SECONDS = 45
-WARM_UP_SECONDS = 3
+WARM_UP_ROUND_SECONDS = 10
+WARM_UP_SECONDS_MAX = 300
+# JVMs are warm once their compilers together take less than this of one core.
+COMPILING_SHARE_MAX = 0.1
 
 
 @dataclass(frozen=True)
@@ -21,11 +25,17 @@ class Plan:
     def scaled(self, count: float) -> int:
         return max(1, round(count * self.scale))
 
-    def warm_up(self, contender: Contender[Log], work: Callable[[], float]) -> None:
-        """Repeats `work`, which returns how many seconds of load it gave."""
-        left = self.scale * (JVM_WARM_UP_SECONDS if contender.has_jvm else WARM_UP_SECONDS)
-        while left > 0:
-            left -= work()
+    def warm_up(self, system: Log, work: Callable[[], float]) -> None:
+        """Repeats `work`, which returns how many seconds of load it gave. Five JVMs on two cores take minutes."""
+        pids, first = [*system.pids(), system.driver.process.child.pid], time.monotonic()
+        while True:
+            began, compiled, left = time.monotonic(), compiler_seconds(pids), self.scale * WARM_UP_ROUND_SECONDS
+            while left > 0:
+                left -= work()
+            share = (compiler_seconds(pids) - compiled) / (time.monotonic() - began)
+            if share < COMPILING_SHARE_MAX or time.monotonic() - first > self.scale * WARM_UP_SECONDS_MAX:
+                print(f"    warmed up for {time.monotonic() - first:.0f} s, compiling {share:.0%} of the last round")
+                return
 
     def repeat(self, run: Callable[[], T]) -> list[T]:
         return [run() for _ in range(self.runs)]

@@ -42,6 +42,9 @@ BULK_CLIENT: Settings = {
     "send.buffer.bytes": -1,
     "receive.buffer.bytes": -1,
 }
+# For the inputs and outputs of the rows that flood a rule, in both systems. Nothing else is compressed.
+PAYMENTS_CODEC = "lz4"
+PAYMENTS_CLIENT: Settings = BULK_CLIENT | {"compression.type": PAYMENTS_CODEC}
 # An unfilled batch holds its whole size of the buffer.
 PROMPT_CLIENT: Settings = BULK_CLIENT | {"linger.ms": 0, "batch.size": 128 << 10}
 
@@ -58,6 +61,7 @@ BULK_STREAMS: Settings = STREAMS | {
     "statestore.cache.max.bytes": 64 << 20,
     "producer.batch.size": 512 << 10,
     "producer.linger.ms": 100,
+    "producer.compression.type": PAYMENTS_CODEC,
     "max.partition.fetch.bytes": 2 << 20,
 }
 PROMPT_STREAMS: Settings = STREAMS | {

@@ -46,7 +46,6 @@ S_co = TypeVar("S_co", bound=Log, covariant=True)
 class Contender(Generic[S_co]):
     name: str
     start: Callable[[ExitStack], S_co]
-    has_jvm: bool = False
 
     @contextmanager
     def running(self) -> Iterator[S_co]:

@@ -1,4 +1,5 @@
-//! The driver for Cauce's own client. `bench/compare/driver.py` describes its commands. Its argument is a context file.
+//! The driver for Cauce's own client. `bench/compare/driver.py` describes its commands. Its arguments are a
+//! context file and the codec of its payments.
 
 use std::{
     env, fs, io, thread,
@@ -7,7 +8,7 @@ use std::{
 
 use anyhow::{Context as _, Result, bail};
 use bytes::{Buf, BufMut, Bytes};
-use cauce_client::{Client, Consumer, Context, NewTopic, ProducerOptions, Record, Start};
+use cauce_client::{Client, Compression, Consumer, Context, NewTopic, ProducerOptions, Record, Start};
 use serde_json::{Value, json};
 use tokio::{task::JoinSet, time::timeout};
 
@@ -23,6 +24,7 @@ const SURPLUS_WAIT: Duration = Duration::from_millis(500);
 #[tokio::main]
 async fn main() -> Result<()> {
     let client = Client::connect(&Context::load(env::args().nth(1).context("name a context file")?)?).await?;
+    let codec: Compression = env::args().nth(2).context("name a codec")?.parse().map_err(anyhow::Error::msg)?;
     for line in io::stdin().lines() {
         let answer = match Vec::from_iter(line?.split('\t'))[..] {
             ["create", topic, partitions] => {
@@ -40,7 +42,7 @@ async fn main() -> Result<()> {
             ["pay", input, output, payments, shift, rate, expected, outputs] => {
                 let (payments, shift) = (fs::read(payments)?.into(), shift.parse()?);
                 let (seconds, read) =
-                    pay(&client, (input, output), payments, shift, rate.parse()?, expected.parse()?).await?;
+                    pay(&client, (input, output), codec, payments, shift, rate.parse()?, expected.parse()?).await?;
                 fs::write(outputs, read)?;
                 json!({ "seconds": seconds })
             }
@@ -93,13 +95,14 @@ async fn read(client: &Client, topic: &str) -> Result<Value> {
 async fn pay(
     client: &Client,
     (input, output): (&str, &str),
+    codec: Compression,
     mut payments: Bytes,
     shift: i64,
     rate: u32,
     expected: usize,
 ) -> Result<(f64, Vec<u8>)> {
-    let (producer, mut consumer) =
-        (client.producer(input, ProducerOptions::default()).await?, client.consumer(output).await?);
+    let producer = client.producer(input, ProducerOptions::default().compression(codec)).await?;
+    let mut consumer = client.consumer(output).await?;
     consumer.seek_all(Start::Latest).await?;
     // Filled, so that its pages are not faulted in on the clock.
     let mut outputs = vec![1; expected * OUTPUT_BYTES_MAX];

@@ -102,7 +102,7 @@ fn in_sandbox(sandbox: &mut Sandbox, mut events: &[Event]) -> usize {
     while !events.is_empty() {
         let run = Run { partition: 0, events: &events[..events.len().min(BATCH_RECORDS)], attempt: 1 };
         let effects = sandbox.run(run, &view).unwrap();
-        values.0.lock().unwrap().extend(effects.values.into_iter().map(|(key, (value, _))| (key, value)));
+        values.0.lock().unwrap().extend(effects.values);
         (alerts, events) = (alerts + effects.outputs.len(), &events[effects.done..]);
     }
     alerts
