@@ -35,6 +35,7 @@ fn main() -> Result<(), Box<dyn Error>> {
         // A call or its answer is moved a few times and never kept, so a box would only add an allocation.
         .type_attribute("cauce.internal.v1.Request.kind", "#[allow(clippy::large_enum_variant)]")
         .type_attribute("cauce.internal.v1.Response.kind", "#[allow(clippy::large_enum_variant)]")
+        .type_attribute("cauce.internal.v1.Command.kind", "#[allow(clippy::large_enum_variant)]")
         .btree_map(".")
         .type_attribute("cauce.internal.v1.Writer.id", "#[derive(PartialOrd, Ord)]")
         .type_attribute("cauce.internal.v1.Origin", "#[derive(PartialOrd, Ord)]")

@@ -1,5 +1,7 @@
 //! Looking at a function's state, and the bounds on it.
 
+use cauce_proto::v1::{FetchRequest, fetch_request::From, log_client::LogClient};
+use cauce_record::{Batch, Compression};
 use serde_json::json;
 
 use crate::{
@@ -54,4 +56,22 @@ fn outgrowing_the_quota_pauses_the_function_and_loses_nothing() {
     cluster.run("function deploy f --max-state 1MiB");
     cluster.wait("f");
     assert_eq!(emitted(&cluster, "out"), [1000]);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_backlog_gives_the_answers_of_a_live_run_and_its_outputs_can_be_compressed() {
+    let cluster = scripted("--compression lz4");
+    cluster.run("function pause f");
+    let keys = (0..100).map(|key| format!("{key:0100}")).cycle().take(30_000);
+    cluster.produce("in", keys.map(|key| steps(&key, 1, json!([["add", 1], ["total"]]))));
+    cluster.run("function resume f");
+    cluster.wait("f");
+    assert_eq!(emitted(&cluster, "out"), Vec::from_iter((0..30_000).map(|number| number / 100 + 1)));
+    let request =
+        FetchRequest { topic: "out".into(), from: Some(From::Offset(0)), encoded: true, ..Default::default() };
+    let mut fetched = LogClient::new(cluster.channel(1)).fetch(request).await.unwrap().into_inner();
+    assert_eq!(Batch::parse(fetched.batches.remove(0)).unwrap().compression(), Compression::Lz4);
+
+    cluster.run("function deploy f --max-logs 1KiB");
+    assert_eq!(cluster.json("function describe f")["compression"], "lz4");
 }

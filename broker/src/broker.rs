@@ -17,10 +17,11 @@ use tokio::{
 };
 
 use crate::{
+    budget::Gauge,
     budget::Room,
     catalog::{Catalog, METADATA_GROUP},
     ids::Ids,
-    ledger::{Gauge, Mailboxes},
+    ledger::Mailboxes,
     modules::Modules,
     node::{Directory, NodeHandle},
     platform::Platform,

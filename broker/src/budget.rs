@@ -1,6 +1,9 @@
 //! How a broker's one memory setting is shared out. Code, stacks and connections come on top.
 
-use std::sync::Arc;
+use std::sync::{
+    Arc,
+    atomic::{AtomicUsize, Ordering},
+};
 
 use cauce_proto::{Error, Result};
 use rustix::process::{Resource, getrlimit};
@@ -23,6 +26,8 @@ pub struct Budget {
     pub unwritten: usize,
     /// Store changes waiting for RocksDB.
     pub write_back: usize,
+    /// The values and timers that tasks have used lately.
+    pub caches: usize,
     /// Appends waiting to be sent, to all peers together.
     pub peers: usize,
     /// Batches being read for consumers.
@@ -71,11 +76,12 @@ impl Budget {
         assert!(bytes >= Self::BYTES_MIN);
         let thirty_seconds = |count: usize| bytes as usize / 32 * count;
         Self {
-            database: thirty_seconds(6),
+            database: thirty_seconds(4),
             guests: thirty_seconds(8),
             produce: thirty_seconds(2),
             unwritten: thirty_seconds(2),
-            write_back: thirty_seconds(2),
+            write_back: thirty_seconds(3),
+            caches: thirty_seconds(1),
             peers: thirty_seconds(4),
             fetch: thirty_seconds(1),
             decoding: thirty_seconds(2),
@@ -87,6 +93,46 @@ impl Budget {
             connections: bytes as usize >> 19,
             calls: bytes as usize >> 16,
         }
+    }
+}
+
+/// A sum of bytes.
+#[derive(Default)]
+pub struct Gauge(AtomicUsize);
+
+impl Gauge {
+    pub fn get(&self) -> usize {
+        self.0.load(Ordering::Relaxed)
+    }
+
+    /// Changes one of its terms.
+    pub fn replace(&self, old: usize, new: usize) {
+        self.0.fetch_add(new.wrapping_sub(old), Ordering::Relaxed);
+    }
+}
+
+/// One holder's part of a share that nobody waits for: each says what it holds, and lets go when together they hold too much.
+pub struct Allowance {
+    all: Arc<Gauge>,
+    bytes_max: usize,
+    own: usize,
+}
+
+impl Allowance {
+    pub fn new(all: Arc<Gauge>, bytes_max: usize) -> Self {
+        Self { all, bytes_max, own: 0 }
+    }
+
+    /// Returns how much of the share is in use, where 1 is all of it.
+    pub fn report(&mut self, bytes: usize) -> f64 {
+        self.all.replace(std::mem::replace(&mut self.own, bytes), bytes);
+        self.all.get() as f64 / self.bytes_max as f64
+    }
+}
+
+impl Drop for Allowance {
+    fn drop(&mut self) {
+        self.report(0);
     }
 }
 

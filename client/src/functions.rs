@@ -6,7 +6,7 @@ use bytes::Bytes;
 use futures_util::{Stream, TryStreamExt, stream};
 
 use crate::{
-    Client, Error, Reason, Result, Retries,
+    Client, Compression, Error, Reason, Result, Retries,
     client::call,
     groups::milliseconds,
     limits::MODULE_BYTES_MAX,
@@ -95,6 +95,12 @@ impl Deployment {
     /// What each task keeps. Default: 64 KiB.
     pub fn log_bytes_max(mut self, bytes: impl Into<Option<u64>>) -> Self {
         self.0.log_bytes_max = bytes.into();
+        self
+    }
+
+    /// Of its outputs. Default: none.
+    pub fn compression(mut self, compression: impl Into<Option<Compression>>) -> Self {
+        self.0.compression = compression.into().map(|codec| codec.to_string());
         self
     }
 

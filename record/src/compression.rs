@@ -7,6 +7,7 @@ use std::{
 };
 
 use bytes::Bytes;
+use lz4_flex::frame::{BlockSize, FrameDecoder, FrameEncoder, FrameInfo};
 
 use crate::{Error, limits::BATCH_DECOMPRESSED_BYTES_MAX, snappy};
 
@@ -53,7 +54,9 @@ impl Compression {
             }
             Self::Snappy => snappy::compress(records).ok()?,
             Self::Lz4 => {
-                let mut encoder = lz4_flex::frame::FrameEncoder::new(Vec::new());
+                // Readers allocate for the size of block that a frame names.
+                let frame = FrameInfo::new().block_size(BlockSize::Max64KB);
+                let mut encoder = FrameEncoder::with_frame_info(frame, Vec::with_capacity(records.len() / 2));
                 encoder.write_all(records).ok()?;
                 encoder.finish().ok()?
             }
@@ -65,12 +68,12 @@ impl Compression {
     pub(crate) fn decompress(self, body: Bytes) -> Result<Bytes, Error> {
         let records = match self {
             Self::None => return Ok(body),
-            Self::Gzip => read_bounded(flate2::bufread::MultiGzDecoder::new(&*body)),
+            Self::Gzip => read_bounded(flate2::bufread::MultiGzDecoder::new(&*body), &body),
             Self::Snappy => return snappy::decompress(&body).map(Bytes::from),
-            Self::Lz4 => read_bounded(lz4_flex::frame::FrameDecoder::new(&*body)),
+            Self::Lz4 => read_bounded(FrameDecoder::new(&*body), &body),
             Self::Zstd => zstd::Decoder::with_buffer(&*body).and_then(|mut decoder| {
                 decoder.window_log_max(ZSTD_WINDOW_LOG_MAX)?;
-                read_bounded(decoder)
+                read_bounded(decoder, &body)
             }),
         };
         match records {
@@ -81,8 +84,8 @@ impl Compression {
     }
 }
 
-fn read_bounded(decoder: impl Read) -> io::Result<Vec<u8>> {
-    let mut records = Vec::new();
+fn read_bounded(decoder: impl Read, body: &[u8]) -> io::Result<Vec<u8>> {
+    let mut records = Vec::with_capacity(BATCH_DECOMPRESSED_BYTES_MAX.min(4 * body.len()));
     decoder.take(BATCH_DECOMPRESSED_BYTES_MAX as u64 + 1).read_to_end(&mut records)?;
     Ok(records)
 }

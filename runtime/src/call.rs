@@ -8,8 +8,9 @@ use cauce_abi::{
     effects::{self, Item, NO_EVENT, Verdict},
 };
 use cauce_record::{Header, Record, limits::RECORD_BYTES_MAX};
+use foldhash::fast::RandomState;
 
-use crate::{Cause, Deployment, Effects, Fault, Key, Run, StateView, Unreadable, Value, tidy};
+use crate::{Cause, Deployment, Effects, Fault, Key, Run, StateView, TimerChange, Unreadable, Value, tidy};
 
 /// All that one call returns and writes, and so all that one event may cause.
 pub const EFFECTS_BYTES_MAX: usize = 4 * RECORD_BYTES_MAX;
@@ -17,21 +18,24 @@ pub const EFFECTS_BYTES_MAX: usize = 4 * RECORD_BYTES_MAX;
 pub(crate) const BATCH_BYTES: usize = RECORD_BYTES_MAX;
 /// What writing an entry or a timer costs beyond its key, name and value.
 pub(crate) const WRITE_OVERHEAD_BYTES: usize = 32;
+/// What an event adds to a buffer beyond its record, if its key has a small value.
+const EVENT_BYTES_USUAL: usize = 160;
 const TIMER_NAME_BYTES_MAX: usize = 255;
 
 pub(crate) struct Call<'a> {
     /// The events that fitted.
     pub run: Run<'a>,
     pub buffer: Vec<u8>,
-    /// By slot, each with the size of its value.
-    pub keys: Vec<(&'a Key, Option<usize>)>,
+    /// By slot.
+    pub keys: Vec<&'a Key>,
 }
 
 impl<'a> Call<'a> {
     /// `earlier` holds the changes that `view` does not show yet.
     pub fn new(run: Run<'a>, earlier: &Effects, view: &dyn StateView) -> Result<Self, Unreadable> {
-        let (mut buffer, mut keys, mut count) = (Vec::new(), Vec::new(), 0);
-        let mut slots = HashMap::with_capacity(run.events.len());
+        let (mut buffer, mut keys, mut count) = (Vec::new(), Vec::with_capacity(run.events.len()), 0);
+        let mut slots = HashMap::with_capacity_and_hasher(run.events.len(), RandomState::default());
+        buffer.reserve(BATCH_BYTES.min(run.events.iter().map(|event| event.record.size() + EVENT_BYTES_USUAL).sum()));
         for event in run.events {
             if buffer.len() >= BATCH_BYTES {
                 break;
@@ -40,11 +44,10 @@ impl<'a> Call<'a> {
             let slot = match slots.entry(key) {
                 Entry::Occupied(slot) => *slot.get(),
                 Entry::Vacant(slot) => {
-                    let stored =
-                        earlier.values.get(key).map_or_else(|| view.value(key), |(value, _)| Ok(value.clone()))?;
+                    let stored = earlier.value(key).map_or_else(|| view.value(key), Ok)?;
                     let (state, version) = stored.as_ref().map(|value| (&value.bytes[..], value.version)).unzip();
                     batch::Key { key: key.as_deref(), state, version: version.unwrap_or(0) }.write(&mut buffer);
-                    keys.push((key, state.map(<[u8]>::len)));
+                    keys.push(key);
                     *slot.insert(keys.len() as u32 - 1)
                 }
             };
@@ -73,6 +76,9 @@ impl<'a> Call<'a> {
         let mut effects = Effects { done: self.count(), bytes: written.bytes + returned.len(), ..written };
         // By event, and then for the timers that the guest fired.
         let mut emitted = vec![None::<usize>; self.count() + 1];
+        // By slot: where its value is among the effects.
+        let mut places = vec![None; self.keys.len()];
+        effects.values.reserve(self.keys.len());
         for item in effects::read(&returned) {
             if effects.bytes > EFFECTS_BYTES_MAX {
                 break;
@@ -90,18 +96,26 @@ impl<'a> Call<'a> {
                 }
                 Item::State(effects::State { slot, state }) => {
                     check_size("a key's state", state.map_or(0, <[u8]>::len), RECORD_BYTES_MAX)?;
-                    let (key, before) = self.key(slot)?;
+                    let key = self.key(slot)?;
                     let value =
                         state.map(|state| Value { version: effects.state_version, bytes: returned.slice_ref(state) });
-                    effects.bytes += stored_size(key) - key.as_ref().map_or(0, Bytes::len);
-                    effects.values.insert(key.clone(), (value, before));
+                    let place = *places[slot as usize].get_or_insert_with(|| {
+                        effects.bytes += stored_size(key) - key.as_ref().map_or(0, Bytes::len);
+                        effects.values.push((key.clone(), None));
+                        effects.values.len() - 1
+                    });
+                    effects.values[place].1 = value;
                 }
                 Item::Timer(effects::Timer { slot, name, alarm }) => {
                     check_size("a timer's name", name.len(), TIMER_NAME_BYTES_MAX)?;
-                    let (key, _) = self.key(slot)?;
+                    let key = self.key(slot)?;
                     // It is stored by name and by time, and the one that it replaces is deleted.
                     effects.bytes += 3 * (stored_size(key) + name.len() + WRITE_OVERHEAD_BYTES);
-                    effects.timers.insert((key.clone(), name.to_owned()), alarm);
+                    effects.timers.push(TimerChange {
+                        key: key.clone(),
+                        name: returned.slice_ref(name.as_bytes()),
+                        alarm,
+                    });
                 }
                 Item::Stop(effects::Stop { event: 0 }) => return Err(bad("a stop before its first event")),
                 Item::Stop(stop) => effects.done = self.event(stop.event)?,
@@ -120,7 +134,7 @@ impl<'a> Call<'a> {
         Ok(Effects { bytes: effects.bytes + self.buffer.len(), ..effects })
     }
 
-    fn key(&self, slot: u32) -> Result<(&Key, Option<usize>), Fault> {
+    fn key(&self, slot: u32) -> Result<&Key, Fault> {
         self.keys.get(slot as usize).copied().ok_or_else(|| bad("a key that it was not given"))
     }
 
@@ -145,7 +159,7 @@ fn check_output(output: &effects::Output, returned: &Bytes, deployment: &Deploym
 
 /// A zero takes two bytes there.
 pub(crate) fn stored_size(key: &Key) -> usize {
-    key.iter().flatten().map(|&byte| if byte == 0 { 2 } else { 1 }).sum()
+    key.as_deref().map_or(0, |key| key.len() + key.iter().filter(|&&byte| byte == 0).count())
 }
 
 pub(crate) fn check_size(what: &str, size: usize, limit: usize) -> Result<(), Fault> {

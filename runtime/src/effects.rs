@@ -11,17 +11,26 @@ use crate::{Cause, Event, Fault, Key, Logs, Value};
 /// By key and name. An absent value is deleted.
 pub(crate) type Entries = BTreeMap<(Key, Bytes), Option<Bytes>>;
 
+/// Replaces a key's timer of this name, or cancels it.
+#[derive(Debug)]
+pub struct TimerChange {
+    pub key: Key,
+    /// UTF-8.
+    pub name: Bytes,
+    pub alarm: Option<Alarm>,
+}
+
 /// What the first `done` events did. It is all or nothing for each event.
 #[derive(Debug, Default)]
 pub struct Effects {
     pub done: usize,
     /// Each with the number of the output that it goes to.
     pub outputs: Vec<(u32, Record)>,
-    /// Each changed key's last value, and the size of the one that it had before. An absent value is deleted.
-    pub values: BTreeMap<Key, (Option<Value>, Option<usize>)>,
+    /// The keys' new values, in order. An absent value is deleted.
+    pub values: Vec<(Key, Option<Value>)>,
     pub entries: Entries,
-    /// By key and name. They take effect after the timers among the events have been removed.
-    pub timers: BTreeMap<(Key, String), Option<Alarm>>,
+    /// In order. They take effect after the timers among the events have been removed.
+    pub timers: Vec<TimerChange>,
     /// The guest's, if it ran.
     pub state_version: u32,
     /// Those of the event that failed too.
@@ -36,21 +45,27 @@ impl Effects {
     pub(crate) fn extend(&mut self, mut later: Self) {
         self.done += later.done;
         self.outputs.append(&mut later.outputs);
-        for (key, (value, before)) in later.values {
-            self.values.entry(key).or_insert((None, before)).0 = value;
-        }
+        self.values.append(&mut later.values);
         self.entries.extend(later.entries);
-        self.timers.extend(later.timers);
+        self.timers.append(&mut later.timers);
         self.state_version = self.state_version.max(later.state_version);
         self.logs.extend(later.logs);
         self.fault = later.fault;
         self.bytes += later.bytes;
     }
 
+    /// `Some(None)` if they have deleted it.
+    pub fn value(&self, key: &Key) -> Option<Option<Value>> {
+        self.values.iter().rfind(|(changed, _)| changed == key).map(|(_, value)| value.clone())
+    }
+
     /// Whether their timers have changed what comes next, so that this event may not.
     pub(crate) fn displace(&self, event: &Event) -> bool {
         let is_due = |alarm: &Alarm| alarm.clock == Clock::Event && alarm.timestamp <= event.watermark;
-        self.timers.values().flatten().any(is_due)
-            || matches!(&event.cause, Cause::Timer { name, .. } if self.timers.contains_key(&(event.record.key.clone(), name.clone())))
+        self.timers.iter().any(|TimerChange { key, name, alarm }| {
+            let is_same =
+                matches!(&event.cause, Cause::Timer { name: its, .. } if name == its && *key == event.record.key);
+            is_same || alarm.as_ref().is_some_and(is_due)
+        })
     }
 }

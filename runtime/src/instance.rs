@@ -73,7 +73,7 @@ impl Instance {
         let (guest, first) = (self.store.data_mut(), &call.run.events[0]);
         let offset = if let Cause::Record { offset, .. } = first.cause { offset } else { 0 };
         guest.wasi.enter(first.record.key.clone(), first.timestamp(), offset);
-        let (keys, entries) = (call.keys.iter().map(|&(key, _)| key.clone()).collect(), earlier.entries.clone());
+        let (keys, entries) = (call.keys.iter().map(|&key| key.clone()).collect(), earlier.entries.clone());
         guest.access = Some(Access { view: view.clone(), tables: deployment.tables.len(), keys, entries, bytes: 0 });
 
         let process = |store: &mut _| self.function.cauce_function_handler().call_process(store, &call.buffer);

@@ -18,7 +18,7 @@ mod wasi;
 pub use call::EFFECTS_BYTES_MAX;
 pub use cauce_abi::{Clock, NO_WATERMARK, effects::Alarm, name};
 pub use compiler::{Compiler, serve_compilation};
-pub use effects::Effects;
+pub use effects::{Effects, TimerChange};
 pub use event::{Cause, Event, Key, Run, StateView, Unreadable, Value};
 pub use fault::{Fault, tidy};
 pub use instance::Manifest;

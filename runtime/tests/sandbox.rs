@@ -50,7 +50,7 @@ impl Task {
             let effects = sandbox.run(first_attempt(&inputs[done..]), &self.view()).unwrap();
             assert!(effects.done > 0 || effects.fault.is_some());
             done += effects.done;
-            self.values.0.extend(effects.values.into_iter().map(|(key, (value, _))| (key, value)));
+            self.values.0.extend(effects.values);
             self.outputs.extend(effects.outputs.into_iter().map(|(_, record)| record));
             if let Some(fault) = effects.fault {
                 return Some((done, fault));

@@ -5,6 +5,7 @@ use cauce_proto::{
     internal::FunctionRecord,
     v1::{DeployFunctionRequest, Hold, RecordOrder},
 };
+use cauce_record::Compression;
 use cauce_runtime::{EFFECTS_BYTES_MAX, Fault, Manifest};
 
 use super::bounded;
@@ -33,6 +34,7 @@ pub fn defaults(pool: usize) -> FunctionRecord {
         state_bytes_max: 16 << 30,
         output_bytes_max: EFFECTS_BYTES_MAX as u64,
         log_bytes_max: 64 << 10,
+        compression: Compression::None.to_string(),
         ..FunctionRecord::default()
     }
 }
@@ -78,6 +80,10 @@ pub fn configure(function: &mut FunctionRecord, request: &DeployFunctionRequest,
     }
     if RecordOrder::try_from(request.order).map_err(Error::invalid)? != RecordOrder::Unspecified {
         function.order = request.order;
+    }
+    if let Some(name) = &request.compression {
+        let unknown = |hint| Error::invalid(format_args!("that compression is unknown: {hint}"));
+        function.compression = name.parse::<Compression>().map_err(unknown)?.to_string();
     }
     Ok(())
 }

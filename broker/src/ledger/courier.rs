@@ -2,10 +2,7 @@
 
 use std::{
     collections::{BTreeMap, VecDeque},
-    sync::{
-        Arc,
-        atomic::{AtomicUsize, Ordering},
-    },
+    sync::Arc,
     time::Duration,
 };
 
@@ -17,7 +14,7 @@ use cauce_record::{Batch, limits::BATCH_BYTES_MAX};
 use tokio::{task::JoinSet, time::sleep};
 
 use super::{Delivery, Parcels, Place};
-use crate::broker::Broker;
+use crate::{broker::Broker, budget::Gauge};
 
 /// A ledger whose outbox is this large takes no more input.
 const OUTBOX_BYTES_MAX: usize = 8 << 20;
@@ -35,23 +32,8 @@ pub struct Courier {
     lanes: BTreeMap<Place, VecDeque<(u64, Parcel)>>,
     /// Each ends with its destination, its size, and what became of it.
     deliveries: JoinSet<Result<(Place, usize, Delivery)>>,
-    /// Of the parcels proposed and not yet delivered.
+    /// Of the parcels drafted and not yet delivered.
     bytes: usize,
-}
-
-/// A sum of bytes.
-#[derive(Default)]
-pub struct Gauge(AtomicUsize);
-
-impl Gauge {
-    fn get(&self) -> usize {
-        self.0.load(Ordering::Relaxed)
-    }
-
-    /// Changes one of its terms.
-    fn replace(&self, old: usize, new: usize) {
-        self.0.fetch_add(new.wrapping_sub(old), Ordering::Relaxed);
-    }
 }
 
 impl Courier {

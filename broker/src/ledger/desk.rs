@@ -17,11 +17,14 @@ use super::{Courier, Draft, Keys, Ledger, Parcels, Reply};
 use crate::{
     broker::{Broker, blocking, blocking_behind},
     node::Published,
-    store::{Commit, Session},
+    store::{Commit, PatchBuilder, Session},
 };
 
 /// How long deliveries wait to be recorded along with some other entry.
 const SWEEP_DELAY: Duration = Duration::from_millis(20);
+
+/// How long a draft takes sequels for.
+const SEQUELS_TIME_MAX: Duration = Duration::from_secs(1);
 
 /// How long a leader waits before it starts a writer again after an error.
 const RESTART_DELAY: Duration = Duration::from_millis(100);
@@ -32,6 +35,9 @@ pub trait Books: Send + 'static {
     const COMMITS_MAX: usize;
     /// Whether drafting runs users' code.
     const RUNS_GUESTS: bool = false;
+
+    /// Adds the changes that it has made only in memory.
+    fn write_back(&mut self, _patch: &mut PatchBuilder) {}
 
     /// Its record of progress, encoded.
     fn progress(&mut self, tally: Tally) -> Vec<u8>;
@@ -48,6 +54,8 @@ pub struct Desk<B> {
     courier: Courier,
     orders: mpsc::Receiver<(Order, Reply)>,
     sweep_at: Option<Instant>,
+    /// Present while a draft is set aside, with its parcels. A sweep is then planned, to close it.
+    aside: Option<Parcels>,
 }
 
 /// An entry that has not committed yet, and what it releases.
@@ -95,7 +103,7 @@ impl<B: Books> Desk<B> {
         let outbox = Posting { commit: session.propose(Default::default()).await, parcels, answers: Vec::new() };
         let orders = broker.mailboxes.open(courier.writer());
         let (books, postings) = (Mutex::new(books).into(), [outbox].into());
-        Ok(Self { books, session, postings, last: Last::Stale, courier, orders, sweep_at: None })
+        Ok(Self { books, session, postings, last: Last::Stale, courier, orders, sweep_at: None, aside: None })
     }
 
     pub fn books(&self) -> MappedMutexGuard<'_, B> {
@@ -114,7 +122,7 @@ impl<B: Books> Desk<B> {
         self.courier.has_room()
     }
 
-    /// Drafts an entry, and proposes it if it changes anything. An error ends the desk.
+    /// Drafts an entry, and proposes it if it changes anything and has no sequel. An error ends the desk.
     pub async fn post<T: Send + 'static>(
         &mut self,
         work: impl FnOnce(&mut B, &mut Draft) -> Result<T> + Send + 'static,
@@ -123,14 +131,27 @@ impl<B: Books> Desk<B> {
         let draft = move || {
             let (books, ledger) = &mut *books.lock();
             let mut draft = Draft::new(ledger, view);
-            work(books, &mut draft).map(|done| (done, draft.close(|tally| books.progress(tally))))
+            let done = work(books, &mut draft)?;
+            if draft.has_sequel {
+                return Ok((done, None, draft.set_aside()));
+            }
+            let (patch, parcels) = draft.close(books);
+            Ok((done, Some(patch), parcels))
         };
-        let (done, (changes, parcels)) =
-            if B::RUNS_GUESTS { blocking_behind(draft).await } else { blocking(draft).await }?;
+        let (done, patch, own) = if B::RUNS_GUESTS { blocking_behind(draft).await } else { blocking(draft).await }?;
+        self.courier.expect(&own);
+        let mut parcels = self.aside.take().unwrap_or_else(|| {
+            self.sweep_at = Some(Instant::now() + SEQUELS_TIME_MAX);
+            Vec::new()
+        });
+        parcels.extend(own);
+        let Some(patch) = patch else {
+            self.aside = Some(parcels);
+            return Ok(done);
+        };
         self.sweep_at = None;
-        if !changes.is_empty() {
-            self.courier.expect(&parcels);
-            let commit = self.session.propose(changes).await;
+        if !patch.is_empty() {
+            let commit = self.session.propose(patch).await;
             self.postings.push_back(Posting { commit, parcels, answers: Vec::new() });
             self.last = Last::Fresh;
         }
@@ -154,6 +175,7 @@ impl<B: Books> Desk<B> {
 
     /// Answers once all that has been proposed has committed, and this is known to have been the leader when it decided.
     pub async fn answer(&mut self, reply: Reply, answer: Result<Receipt>) {
+        assert!(self.aside.is_none(), "an answer waits for all that has been drafted");
         if !matches!((self.last, self.postings.len()), (Last::Fresh, 1..) | (Last::Confirmation, 2..)) {
             self.last = Last::Confirmation;
             let commit = self.session.propose(Default::default()).await;
@@ -162,7 +184,12 @@ impl<B: Books> Desk<B> {
         self.postings.back_mut().expect("there is one now").answers.push((reply, answer));
     }
 
-    /// Records deliveries that no other entry has taken along.
+    /// Closes a draft that has been set aside, if there is one.
+    pub async fn forgo_sequel(&mut self) -> Result<()> {
+        if self.aside.is_some() { self.sweep().await } else { Ok(()) }
+    }
+
+    /// Records deliveries that no other entry has taken along, and closes a draft that was set aside.
     pub async fn sweep(&mut self) -> Result<()> {
         self.post(|_, _| Ok(())).await
     }

@@ -1,19 +1,22 @@
 //! One entry of a ledger while it is being made. Its reads see its own changes, and block.
 
-use std::ops::Deref;
+use std::{mem, ops::Deref, sync::Arc};
 
 use bytes::Bytes;
 use cauce_proto::internal::{Parcel, Pledge, Tally};
 use cauce_record::Batch;
 use prost::Message;
 
-use super::{Ledger, Name, Parcels, Place, Reader, Space};
-use crate::store::{Changes, View};
+use super::{Books, Ledger, Name, Parcels, Place, Reader, Space};
+use crate::store::{CHANGE_OVERHEAD_BYTES, Patch, PatchBuilder, View};
 
 pub struct Draft<'a> {
     pub(super) ledger: &'a mut Ledger,
     reader: Reader,
+    bytes: usize,
     parcels: Parcels,
+    /// Set it if more is about to be added, which may then go into the same entry.
+    pub has_sequel: bool,
 }
 
 impl Deref for Draft<'_> {
@@ -25,8 +28,16 @@ impl Deref for Draft<'_> {
 }
 
 impl<'a> Draft<'a> {
+    /// It goes on from the last, if that was set aside.
     pub fn new(ledger: &'a mut Ledger, view: View) -> Self {
-        Self { reader: Reader::new(ledger.keys, view), ledger, parcels: Vec::new() }
+        let ((changes, bytes), mut reader) = (mem::take(&mut ledger.aside), Reader::new(ledger.keys, view));
+        reader.changes = changes;
+        Self { reader, bytes, ledger, parcels: Vec::new(), has_sequel: false }
+    }
+
+    /// At least the size of its changes.
+    pub fn bytes(&self) -> usize {
+        self.bytes
     }
 
     pub fn tally(&self) -> Tally {
@@ -42,7 +53,9 @@ impl<'a> Draft<'a> {
     }
 
     pub fn set_raw(&mut self, space: Space, rest: &[u8], value: Option<Bytes>) {
-        self.reader.changes.insert(self.ledger.keys.key(space, rest), value);
+        let key = self.ledger.keys.key(space, rest);
+        self.bytes += CHANGE_OVERHEAD_BYTES + key.len() + value.as_ref().map_or(0, Bytes::len);
+        Arc::make_mut(&mut self.reader.changes).insert(key, value);
     }
 
     /// Puts a batch, a pledge or both in the outbox.
@@ -67,14 +80,23 @@ impl<'a> Draft<'a> {
         self.parcels.push((serial, parcel));
     }
 
-    /// Returns the entry's changes, and the parcels to deliver once it has committed.
-    pub fn close(mut self, progress: impl FnOnce(Tally) -> Vec<u8>) -> (Changes, Parcels) {
+    /// Leaves its changes to the next draft. Returns its own parcels.
+    pub(super) fn set_aside(self) -> Parcels {
+        self.ledger.aside = (self.reader.changes, self.bytes);
+        self.parcels
+    }
+
+    /// Returns the entry's changes, and its own parcels, which are to be delivered once that has committed.
+    pub fn close(mut self, books: &mut impl Books) -> (Patch, Parcels) {
+        let mut patch = PatchBuilder::with_capacity(self.bytes);
+        books.write_back(&mut patch);
         self.ledger.balance().into_iter().for_each(|serial| self.delete(Space::Outbox, serial));
-        let progress = progress(self.ledger.tally);
+        let progress = books.progress(self.ledger.tally);
         if progress != self.ledger.progress {
             self.set_raw(Space::Progress, &[], Some(progress.clone().into()));
             self.ledger.progress = progress;
         }
-        (self.reader.changes, self.parcels)
+        patch.extend(&self.reader.changes);
+        (patch.finish(), self.parcels)
     }
 }

@@ -14,6 +14,7 @@ use std::{
     collections::{BTreeMap, BTreeSet},
     mem,
     ops::Range,
+    sync::Arc,
 };
 
 use bytes::Bytes;
@@ -23,14 +24,14 @@ use cauce_proto::{
 };
 use prost::Message;
 
-pub use courier::{Courier, Gauge};
+pub use courier::Courier;
 pub use desk::{Books, Desk, Event, due, while_leading};
 pub use draft::Draft;
 pub use letters::{Verdict, is_full, obstacle};
 pub use mail::{Mailboxes, Reply};
 pub use reader::Reader;
 
-use crate::store::{View, keys_under};
+use crate::store::{Changes, View, keys_under};
 
 /// How much of a key space is read at a time.
 pub const PAGE_BYTES: usize = 1 << 20;
@@ -180,6 +181,8 @@ pub struct Ledger {
     delivered: Vec<u64>,
     /// The record of progress, as last proposed.
     progress: Vec<u8>,
+    /// The changes of a draft that has been set aside, and about their size.
+    aside: (Arc<Changes>, usize),
 }
 
 /// Parcels that need not be sent again.
@@ -192,8 +195,8 @@ struct Delivery {
 impl Ledger {
     /// It is good for reading. To write, it must be [loaded](Self::load).
     pub fn at(keys: Keys) -> Self {
-        let (tally, sequences, outbox, delivered, progress) = Default::default();
-        Self { keys, tally, sequences, outbox, delivered, progress }
+        let (tally, sequences, outbox, delivered, progress, aside) = Default::default();
+        Self { keys, tally, sequences, outbox, delivered, progress, aside }
     }
 
     /// Returns the outbox. Blocks.

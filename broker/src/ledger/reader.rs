@@ -1,6 +1,6 @@
 //! Reading a ledger. Every read blocks.
 
-use std::{collections::btree_map, iter, ops::Range};
+use std::{collections::btree_map, iter, ops::Range, sync::Arc};
 
 use bytes::Bytes;
 use cauce_proto::{Error, Result};
@@ -17,12 +17,12 @@ pub struct Reader {
     keys: Keys,
     view: View,
     /// Laid over the view.
-    pub(super) changes: Changes,
+    pub(super) changes: Arc<Changes>,
 }
 
 impl Reader {
     pub fn new(keys: Keys, view: View) -> Self {
-        Self { keys, view, changes: Changes::new() }
+        Self { keys, view, changes: Arc::default() }
     }
 
     pub fn get<M: Message + Default>(&self, space: Space, name: impl Name) -> Result<Option<M>> {
@@ -70,7 +70,8 @@ impl Reader {
     pub fn for_each<N: Name, M: Message + Default>(&self, space: Space, mut visit: impl FnMut(N, M)) -> Result<()> {
         self.pairs(space, &[]).try_for_each(|pair| {
             let (name, value) = pair?;
-            visit(N::parse(&name)?, decode(value)?);
+            // From a copy, since the caller may keep it for long, and the value may share a large patch's memory.
+            visit(N::parse(&name)?, M::decode(&value[..]).map_err(Error::internal)?);
             Ok(())
         })
     }

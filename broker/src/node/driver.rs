@@ -48,7 +48,9 @@ impl Loops {
         let (handle, inbox) = NodeHandle::new(node.directory.clone());
         // The host asks for one write at a time.
         let ((writes, requests), (nudges, nudged)) = (mpsc::channel(1), sync_channel(1));
-        let checkpointer = Checkpointer::new(node.database.clone(), node.directory.clone());
+        // Less than that at which it is nudged, so that a round always helps.
+        let kept_bytes_max = platform.tuning.budget.write_back / 3;
+        let checkpointer = Checkpointer::new(node.database.clone(), node.directory.clone(), kept_bytes_max);
         let (events, pool, reader) = (handle.events.clone(), runtime::Handle::current(), storage.reader());
         let disk = DiskLoop { storage, reserve, requests, events: events.clone(), pool: pool.clone() };
         let (platform, leavers) = (platform.clone(), Vec::new());

@@ -37,7 +37,7 @@ impl Machine {
             Self::Store(store) => store.apply(entry),
             Self::Partition { applied, changed, .. } => {
                 *changed = true;
-                applied.apply(entry.index, &entry.envelope).map(|()| Applied::Writes(Vec::new()))
+                applied.apply(entry.index, &entry.envelope).map(|()| Applied::Writes(None))
             }
         }
     }

@@ -35,7 +35,7 @@ use roster::Halted;
 use crate::{
     catalog::{Catalog, METADATA_GROUP, Role},
     placement,
-    store::Database,
+    store::{Database, Patch},
 };
 
 /// How often partitions that have changed store their state, which bounds what a restart replays.
@@ -266,9 +266,9 @@ impl Node {
 
     fn apply(&mut self, group: GroupId, entries: &[cauce_storage::Entry]) -> anyhow::Result<()> {
         let Some(replica) = self.replicas.get_mut(&group) else { return Ok(()) };
-        let writes = replica.apply(entries, group == METADATA_GROUP)?;
-        if !writes.is_empty() {
-            self.catalog.apply(writes.into_iter().map(|write| (write.key, write.value)))?;
+        let patches = replica.apply(entries, group == METADATA_GROUP)?;
+        if !patches.is_empty() {
+            self.catalog.apply(patches.iter().flat_map(Patch::changes))?;
             self.reconcile();
         }
         // Another leader may have had the entries that the last one lacked.

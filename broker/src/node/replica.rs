@@ -5,7 +5,7 @@ use std::{collections::VecDeque, mem};
 use bytes::Bytes;
 use cauce_proto::{
     Error, Reason, Result,
-    internal::{Cleaning, Pledge, Write},
+    internal::{Cleaning, Pledge},
 };
 use cauce_record::Batch;
 use cauce_replication::{GroupId, Host, Leadership, NotLeader, ReplicaId};
@@ -14,7 +14,11 @@ use prost::Message;
 use tokio::sync::watch;
 
 use super::{Capture, Directory, Draft, Machine, Progress, Proposal, Published, Reply};
-use crate::{kind, partition::Admission, store::Applied};
+use crate::{
+    kind,
+    partition::Admission,
+    store::{Applied, Patch},
+};
 
 /// How long callers wait on a group that has no leader, before they are told so.
 const LEADERLESS_TICKS_MAX: u32 = 60;
@@ -201,7 +205,7 @@ impl Replica {
     }
 
     /// Returns what was written to the Store, if `collect` is set. [`answer`](Self::answer) must follow.
-    pub fn apply(&mut self, entries: &[Entry], collect: bool) -> anyhow::Result<Vec<Write>> {
+    pub fn apply(&mut self, entries: &[Entry], collect: bool) -> anyhow::Result<Vec<Patch>> {
         let mut written = Vec::new();
         for entry in entries {
             let applied = self.machine.apply(entry)?;
@@ -215,8 +219,8 @@ impl Replica {
                 let took_effect = waiter.term == entry.term && matches!(applied, Applied::Writes(_));
                 self.answers.push((waiter.reply, took_effect.then_some(waiter.answer).ok_or(Error::not_leader(None))));
             }
-            if let (true, Applied::Writes(writes)) = (collect, applied) {
-                written.extend(writes);
+            if let (true, Applied::Writes(patch)) = (collect, applied) {
+                written.extend(patch);
             }
         }
         Ok(written)

@@ -20,7 +20,7 @@ impl Broker {
         let (last, last_hash) = (catalog.cluster.audit_last, catalog.cluster.audit_hash.clone());
         let store = self.directory().sound_replica(METADATA_GROUP)?.store.clone().expect("the metadata is a Store");
         let read = move || {
-            let page = store.page(&(audit_key(request.from)..audit_key(last + 1)), PAGE_BYTES, &[])?;
+            let page = store.page(&(audit_key(request.from)..audit_key(last + 1)), PAGE_BYTES)?;
             page.pairs.into_values().map(|entry| Ok(AuditEntry::decode(entry)?)).collect::<anyhow::Result<_>>()
         };
         let entries = blocking(read)

@@ -148,6 +148,7 @@ fn describe(function: &FunctionRecord) -> Function {
         state_bytes_max: function.state_bytes_max,
         output_bytes_max: function.output_bytes_max,
         log_bytes_max: function.log_bytes_max,
+        compression: function.compression.clone(),
         state_version: function.state_version,
         deployed_at: function.deployed_at,
         owner: function.owner.clone(),

@@ -89,6 +89,8 @@ struct Deployment {
     state_bytes_max: Option<u64>,
     output_bytes_max: Option<u64>,
     log_bytes_max: Option<u64>,
+    /// Of its outputs: none, gzip, snappy, lz4 or zstd.
+    compression: Option<String>,
 }
 
 /// Lists the functions on which the caller has any right, by name.
@@ -203,6 +205,7 @@ impl Deployment {
             state_bytes_max: self.state_bytes_max,
             output_bytes_max: self.output_bytes_max,
             log_bytes_max: self.log_bytes_max,
+            compression: self.compression,
         })
     }
 }

@@ -81,6 +81,7 @@ impl Clients {
                 retries: Some(retries()),
                 hold: any([Hold::Partition, Hold::Key]).into(),
                 held_max: Some(any([2, 1000])),
+                compression: any([None, Some("lz4".to_owned())]),
                 dead_letter_run_max: Some(any([0, 2])),
                 ..Default::default()
             };

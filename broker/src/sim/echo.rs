@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, sync::Arc};
 
 use cauce_proto::v1::{DeployFunctionRequest, DescribeGroupRequest, RecordOrder};
 use cauce_record::Record;
-use cauce_runtime::{Alarm, Cause, Clock, Effects, Fault, Manifest, Run, RunError, StateView};
+use cauce_runtime::{Alarm, Cause, Clock, Effects, Fault, Manifest, Run, RunError, StateView, TimerChange};
 
 use super::{World, any, guest::Counter, history::Log, letters, one_in, pause};
 use crate::guest::Guest;
@@ -32,7 +32,7 @@ impl Guest for Echo {
         }
         let mut effects = Effects::default();
         for event in events {
-            if effects.timers.values().flatten().any(|alarm| alarm.timestamp <= event.watermark) {
+            if effects.timers.iter().filter_map(|timer| timer.alarm).any(|alarm| alarm.timestamp <= event.watermark) {
                 break;
             }
             let timestamp = event.timestamp();
@@ -40,7 +40,8 @@ impl Guest for Echo {
                 &Cause::Record { input, offset, is_late } => {
                     assert!(is_late || timestamp == event.watermark, "a sorted record did not come at its time");
                     let alarm = Alarm { clock: Clock::Event, timestamp: event.watermark + DELAY_MS, delay: 0 };
-                    effects.timers.insert((event.record.key.clone(), format!("{input} {offset}")), Some(alarm));
+                    let (key, name) = (event.record.key.clone(), format!("{input} {offset}").into());
+                    effects.timers.push(TimerChange { key, name, alarm: Some(alarm) });
                 }
                 Cause::Timer { name, .. } => {
                     assert_eq!(timestamp, event.watermark, "the watermark passed a timer");

@@ -9,13 +9,11 @@ use std::{
 
 use anyhow::Result;
 use bytes::Bytes;
-use cauce_proto::internal::{StoreEntry, Write};
 use cauce_storage::{Access, Disk, SimDisk};
 use parking_lot::Mutex;
-use prost::Message;
 
 use super::one_in;
-use crate::store::{Corrupt, Engine, Pairs, pair_bytes};
+use crate::store::{Corrupt, Engine, Pairs, Patch, PatchBuilder, Verb, pair_bytes};
 
 type Map = BTreeMap<Bytes, Bytes>;
 
@@ -41,8 +39,8 @@ impl SimEngine {
         };
         let whole =
             bytes.split_first_chunk().filter(|(sum, rest)| u32::from_le_bytes(**sum) == crc_fast::crc32_iscsi(rest));
-        let writes = StoreEntry::decode(whole.ok_or(Corrupt("the table fails its checksum".to_owned()))?.1)?.writes;
-        Ok(writes.into_iter().map(|write| (write.key, write.value.unwrap())).collect())
+        let (_, table) = whole.ok_or(Corrupt("the table fails its checksum".to_owned()))?;
+        Ok(Patch::parse(Bytes::copy_from_slice(table))?.changes().map(|(key, value)| (key, value.unwrap())).collect())
     }
 }
 
@@ -70,9 +68,9 @@ impl Engine for SimEngine {
     fn flush(&self) -> Result<()> {
         // A flush that papered over damage would hide it from the broker.
         self.load()?;
-        let write = |(key, value): (&Bytes, &Bytes)| Write { key: key.clone(), value: Some(value.clone()) };
-        let bytes =
-            StoreEntry { builds_on: None, writes: self.pairs.lock().iter().map(write).collect() }.encode_to_vec();
+        let mut table = PatchBuilder::default();
+        self.pairs.lock().iter().for_each(|(key, value)| table.push(Verb::Put, &[key], &[value]));
+        let bytes = table.finish().bytes().clone();
         let draft = self.file.with_extension("draft");
         self.disk.remove(&draft)?;
         let file = self.disk.open(&draft, Access::Write)?;

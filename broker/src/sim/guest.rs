@@ -87,13 +87,11 @@ impl Guest for Counter {
             if effects.fault.is_some() {
                 break;
             }
-            let stored = states.value(key).map_err(RunError::State)?;
-            let size = stored.as_ref().map(|stored| stored.bytes.len());
-            let (state, _) = effects.values.entry(key.clone()).or_insert((stored, size));
+            let state = effects.value(key).map_or_else(|| states.value(key), Ok).map_err(RunError::State)?;
             let count =
                 state.as_ref().map_or(0, |state| str::from_utf8(&state.bytes).unwrap().parse::<u64>().unwrap()) + 1;
             let count = Bytes::from(count.to_string());
-            *state = Some(Value { version: 1, bytes: count.clone() });
+            effects.values.push((key.clone(), Some(Value { version: 1, bytes: count.clone() })));
             effects.outputs.push((
                 0,
                 Record { key: value.clone(), value: Some(count), headers: Vec::new(), timestamp: *timestamp },

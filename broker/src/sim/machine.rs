@@ -40,7 +40,7 @@ use crate::{
     },
     platform::Platform,
     startup,
-    store::{Checkpointer, Corrupt},
+    store::{Checkpointer, Corrupt, Depth},
     upkeep::{self, Removed},
 };
 
@@ -228,7 +228,7 @@ impl Clock for Machine {
 async fn checkpoint(mut checkpointer: Checkpointer) -> Result<()> {
     loop {
         pause(20..400).await;
-        checkpointer.round(one_in(6))?;
+        checkpointer.round(if one_in(6) { Depth::Disk } else { super::any([Depth::Memory, Depth::Database]) })?;
     }
 }
 

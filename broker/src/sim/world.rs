@@ -76,7 +76,11 @@ pub struct World {
 impl World {
     pub fn new(sabotage: Option<Sabotage>) -> Arc<Self> {
         let tuning = Tuning {
-            budget: Budget { compaction: any([200, 4000]), ..Budget::new(Budget::BYTES_MIN) },
+            budget: Budget {
+                compaction: any([200, 4000]),
+                caches: any([3000, 1 << 20]),
+                ..Budget::new(Budget::BYTES_MIN)
+            },
             cores: 2,
             disk_reserve: Some(16 << 10),
             transfer_rate: any([20_000, 1_000_000]),

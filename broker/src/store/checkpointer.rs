@@ -14,31 +14,41 @@ use anyhow::Result;
 use super::Database;
 use crate::node::Directory;
 
-/// A key that changes many times within this reaches RocksDB once, and a parcel delivered within it never does.
-const CHECKPOINT_INTERVAL: Duration = Duration::from_secs(1);
-/// Bounds how much of a Store's log is kept, and replayed by a restart.
+const CONDENSE_INTERVAL: Duration = Duration::from_secs(1);
+/// Bounds how much of a Store's log is kept, and replayed by a restart. While memory lasts, a key that changes many times within
+/// this reaches RocksDB once.
 const FLUSH_INTERVAL: Duration = Duration::from_secs(10);
+
+/// How far a round takes the changes, at least.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Depth {
+    Memory,
+    Database,
+    Disk,
+}
 
 /// There is one, and its calls block.
 pub struct Checkpointer {
     database: Arc<Database>,
     directory: Arc<Directory>,
+    /// Changes that come to more than this once they are merged leave memory.
+    kept_bytes_max: usize,
     is_flushed: bool,
 }
 
 impl Checkpointer {
-    pub fn new(database: Arc<Database>, directory: Arc<Directory>) -> Self {
+    pub fn new(database: Arc<Database>, directory: Arc<Directory>, kept_bytes_max: usize) -> Self {
         // Recovery may have written to it.
-        Self { database, directory, is_flushed: false }
+        Self { database, directory, kept_bytes_max, is_flushed: false }
     }
 
-    /// A nudge asks for a checkpoint now. Hanging up asks for a last one.
+    /// A nudge asks for a round now. Hanging up asks for a last one.
     pub fn run(mut self, nudges: Receiver<()>) -> Result<()> {
         let mut flushed_at = Instant::now();
         loop {
-            let stopping = nudges.recv_timeout(CHECKPOINT_INTERVAL) == Err(RecvTimeoutError::Disconnected);
+            let stopping = nudges.recv_timeout(CONDENSE_INTERVAL) == Err(RecvTimeoutError::Disconnected);
             let flush = stopping || flushed_at.elapsed() >= FLUSH_INTERVAL;
-            self.round(flush)?;
+            self.round(if flush { Depth::Disk } else { Depth::Memory })?;
             if stopping {
                 return Ok(());
             } else if flush {
@@ -47,18 +57,22 @@ impl Checkpointer {
         }
     }
 
-    pub fn round(&mut self, flush: bool) -> Result<()> {
-        self.database.is_awaited.store(false, Ordering::Relaxed);
+    pub fn round(&mut self, mut depth: Depth) -> Result<()> {
+        let is_awaited = self.database.is_awaited.swap(false, Ordering::Relaxed);
         // A Store leaves the directory before it is retired, so in this order none is written after it is erased.
         for generation in self.database.take_retired() {
             self.database.erase(generation)?;
             self.is_flushed = false;
         }
         let stores = self.directory.stores();
-        for store in &stores {
+        stores.iter().for_each(|store| store.condense());
+        if depth == Depth::Memory && (is_awaited || self.database.backlog() > self.kept_bytes_max) {
+            depth = Depth::Database;
+        }
+        for store in stores.iter().filter(|_| depth != Depth::Memory) {
             self.is_flushed &= !store.checkpoint()?;
         }
-        if flush && !self.is_flushed {
+        if depth == Depth::Disk && !self.is_flushed {
             self.database.flush()?;
             stores.iter().for_each(|store| store.note_flush());
             self.is_flushed = true;

@@ -13,7 +13,7 @@ use std::{
     ops::Range,
     sync::{
         OnceLock,
-        atomic::{AtomicBool, AtomicUsize, Ordering},
+        atomic::{AtomicBool, Ordering},
     },
 };
 
@@ -25,10 +25,11 @@ use parking_lot::Mutex;
 use prost::Message;
 
 use super::{
-    Changes,
+    Patch,
     engine::{Corrupt, Engine, Pairs},
     page::Slice,
 };
+use crate::budget::Gauge;
 
 /// The version of every Store's key space.
 const VERSION: u32 = 1;
@@ -37,7 +38,7 @@ const PREFIX_BYTES: usize = 16;
 pub struct Database {
     engine: Box<dyn Engine>,
     /// The bytes that all Stores together have applied, and not yet written here.
-    pub(super) backlog: AtomicUsize,
+    pub(super) backlog: Gauge,
     /// Whether someone is waiting for the next checkpoint.
     pub(super) is_awaited: AtomicBool,
     retired: Mutex<Vec<Generation>>,
@@ -59,11 +60,17 @@ pub struct Image {
 
 impl Database {
     pub fn new(engine: Box<dyn Engine>) -> Self {
-        Self { engine, backlog: 0.into(), is_awaited: false.into(), retired: Mutex::default(), damage: OnceLock::new() }
+        Self {
+            engine,
+            backlog: Gauge::default(),
+            is_awaited: false.into(),
+            retired: Mutex::default(),
+            damage: OnceLock::new(),
+        }
     }
 
     pub fn backlog(&self) -> usize {
-        self.backlog.load(Ordering::Relaxed)
+        self.backlog.get()
     }
 
     pub fn is_awaited(&self) -> bool {
@@ -141,9 +148,9 @@ impl Database {
     }
 
     /// The pointer and the changes reach the disk together or not at all.
-    pub(super) fn write(&self, generation: Generation, pointer: &StorePointer, changes: &Changes) -> Result<()> {
+    pub(super) fn write(&self, generation: Generation, pointer: &StorePointer, patch: &Patch) -> Result<()> {
         let pointer = pointer.encode_to_vec();
-        let changes = changes.iter().map(|(key, value)| (generation.key(key), value.as_deref()));
+        let changes = patch.borrowed().map(|(key, value)| (generation.key(key), value));
         self.watch(self.engine.write(&mut changes.chain([(generation.key(&[]), Some(&pointer[..]))])))
     }
 

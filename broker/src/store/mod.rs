@@ -7,6 +7,7 @@ mod checkpointer;
 mod database;
 mod engine;
 mod page;
+mod patch;
 mod replica;
 mod rocks;
 mod session;
@@ -14,16 +15,19 @@ mod session;
 use std::collections::BTreeMap;
 
 use bytes::Bytes;
-use cauce_proto::internal::{Link, StoreEntry, Write};
+use cauce_proto::internal::{Link, StoreEntry};
 use cauce_storage::{Entry, Envelope};
 use prost::Message;
 
 pub use checkpointer::Checkpointer;
+#[cfg(test)]
+pub use checkpointer::Depth;
 pub use database::{Database, Generation, Image, key_after};
 pub use engine::{Corrupt, Engine};
 #[cfg(test)]
 pub use engine::{Pairs, pair_bytes};
 pub use page::{Page, keys_under};
+pub use patch::{HEADER_BYTES as CHANGE_OVERHEAD_BYTES, Patch, PatchBuilder, Verb};
 pub use replica::{Applied, Store};
 pub use rocks::Rocks;
 pub use session::{Commit, Session, View};
@@ -50,10 +54,12 @@ pub fn genesis(changes: Changes, append_time: i64) -> Vec<Entry> {
         envelope: Envelope { kind, append_time, ..Envelope::default() },
         payload,
     };
-    vec![entry(1, kind::OPEN, Bytes::new()), entry(2, kind::WRITE, encode(Link { session: 1, sequence: 0 }, &changes))]
+    vec![
+        entry(1, kind::OPEN, Bytes::new()),
+        entry(2, kind::WRITE, encode(Link { session: 1, sequence: 0 }, &(&changes).into())),
+    ]
 }
 
-fn encode(builds_on: Link, changes: &Changes) -> Bytes {
-    let writes = changes.iter().map(|(key, value)| Write { key: key.clone(), value: value.clone() }).collect();
-    StoreEntry { builds_on: Some(builds_on), writes }.encode_to_vec().into()
+fn encode(builds_on: Link, patch: &Patch) -> Bytes {
+    StoreEntry { builds_on: Some(builds_on), patch: patch.bytes().clone() }.encode_to_vec().into()
 }

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, ops::Range};
 
 use bytes::{Buf, Bytes};
 
-use super::{Change, Changes, engine::pair_bytes, key_after};
+use super::{Change, engine::pair_bytes, key_after};
 
 #[derive(Debug, Default)]
 pub struct Page {
@@ -35,10 +35,6 @@ impl Slice {
         slice
     }
 
-    pub fn within(changes: &Changes, keys: &Range<Bytes>, bytes_max: usize) -> Self {
-        Self::of(changes.range(keys.clone()).map(|(key, value)| (key.clone(), value.clone())), bytes_max)
-    }
-
     pub fn without_prefix(mut self, bytes: usize) -> Self {
         self.changes.iter_mut().map(|(key, _)| key).chain(&mut self.cut).for_each(|key| key.advance(bytes));
         self
@@ -49,9 +45,11 @@ impl Page {
     /// The layers are oldest first. Nothing is known beyond the earliest cut.
     pub(super) fn merge(layers: Vec<Slice>, bytes_max: usize) -> Self {
         let cut = layers.iter().filter_map(|layer| layer.cut.clone()).min();
-        let known = layers.into_iter().flat_map(|layer| layer.changes);
-        let mut merged = BTreeMap::new();
-        merged.extend(known.filter(|(key, _)| cut.as_ref().is_none_or(|cut| key <= cut)));
+        let known = layers.into_iter().rev().flat_map(|layer| layer.changes);
+        let mut merged = Vec::from_iter(known.filter(|(key, _)| cut.as_ref().is_none_or(|cut| key <= cut)));
+        // The sort is stable, so each key's newest change is the one that is kept.
+        merged.sort_by(|one, other| one.0.cmp(&other.0));
+        merged.dedup_by(|one, other| one.0 == other.0);
         let live = Slice::of(merged.into_iter().filter(|(_, value)| value.is_some()), bytes_max);
         let pairs = live.changes.into_iter().filter_map(|(key, value)| Some((key, value?))).collect();
         Self { pairs, next: live.cut.or(cut).map(|last| key_after(&last).into()) }
@@ -68,6 +66,7 @@ pub fn keys_under(prefix: &[u8]) -> Range<Bytes> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::store::Changes;
 
     #[test]
     fn pages_of_any_size_come_to_the_layers_laid_over_each_other() {

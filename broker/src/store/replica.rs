@@ -9,17 +9,14 @@ use std::{
 
 use anyhow::{Result, bail};
 use bytes::Bytes;
-use cauce_proto::internal::{Link, StoreEntry, StorePointer, Write};
+use cauce_proto::internal::{Link, StoreEntry, StorePointer};
 use cauce_storage::Entry;
 use parking_lot::Mutex;
 use prost::Message;
 use tokio::sync::oneshot;
 
-use super::{Changes, Database, Generation, Image, Page, keys_under, page::Slice};
+use super::{Database, Generation, Image, Page, Patch, keys_under, page::Slice, patch::Pile};
 use crate::kind;
-
-/// What a change costs in a map, beyond its bytes.
-const CHANGE_OVERHEAD_BYTES: usize = 96;
 
 /// The Raft loop applies to it, the checkpointer drains it, and its session reads it.
 pub struct Store {
@@ -33,26 +30,27 @@ struct Layers {
     /// As of `active`.
     pointer: StorePointer,
     /// Applied since the last layer was frozen.
-    active: Changes,
-    /// The size of those entries, whose memory `active` shares. 0 exactly when there are none.
-    active_bytes: usize,
+    active: Pile,
+    /// Whether any entry has been, with changes or without.
+    is_active: bool,
     /// Waiting for the database, oldest first.
     frozen: VecDeque<Frozen>,
     /// The last entries that the database has been given, and has on disk.
     written: u64,
     flushed: u64,
+    /// Their part of the database's backlog.
+    bytes: usize,
 }
 
 struct Frozen {
     pointer: StorePointer,
-    changes: Arc<Changes>,
-    bytes: usize,
+    patches: Vec<Patch>,
     /// Who wants the Store as it is with this layer and no later one.
     captor: Option<oneshot::Sender<Image>>,
 }
 
 pub enum Applied {
-    Writes(Vec<Write>),
+    Writes(Option<Patch>),
     /// The entry did not build on the head: one before it was dropped, or its session has been ended.
     Ignored,
 }
@@ -100,33 +98,33 @@ impl Store {
     pub fn apply(&self, entry: &Entry) -> Result<Applied> {
         let change = match entry.envelope.kind {
             kind::NOTHING | kind::OPEN | kind::MARK | kind::MEMBERSHIP => None,
-            kind::WRITE => Some(StoreEntry::decode(entry.payload.clone())?),
+            kind::WRITE => {
+                let StoreEntry { builds_on, patch } = StoreEntry::decode(entry.payload.clone())?;
+                Some((builds_on, Patch::parse(patch)?))
+            }
             kind => bail!("entry {} is of the unknown kind {kind}", entry.index),
         };
-        let bytes = entry.size() + change.as_ref().map_or(0, |change| change.writes.len() * CHANGE_OVERHEAD_BYTES);
-        self.database.backlog.fetch_add(bytes, Ordering::Relaxed);
-
         let layers = &mut *self.layers.lock();
         assert_eq!(entry.index, layers.pointer.applied + 1, "entries are applied in order");
-        layers.pointer.applied = entry.index;
-        layers.active_bytes += bytes;
+        (layers.pointer.applied, layers.is_active) = (entry.index, true);
         if entry.envelope.kind == kind::OPEN {
             layers.pointer.head = Some(Link { session: entry.index, sequence: 0 });
         }
-        let Some(StoreEntry { builds_on, writes }) = change else { return Ok(Applied::Writes(Vec::new())) };
+        let Some((builds_on, patch)) = change else { return Ok(Applied::Writes(None)) };
         let Some(head) = layers.pointer.head.as_mut().filter(|head| Some(**head) == builds_on) else {
             return Ok(Applied::Ignored);
         };
         head.sequence += 1;
-        layers.active.extend(writes.iter().map(|write| (write.key.clone(), write.value.clone())));
-        Ok(Applied::Writes(writes))
+        layers.active.push(patch.clone());
+        self.account(layers);
+        Ok(Applied::Writes(Some(patch)))
     }
 
     /// Blocks.
     pub fn get(&self, key: &[u8]) -> Result<Option<Bytes>> {
         let layers = self.layers.lock();
-        if let Some(value) = layers.all().rev().find_map(|changes| changes.get(key)) {
-            return Ok(value.clone());
+        if let Some(value) = layers.all().rev().find_map(|patch| patch.get(key)) {
+            return Ok(value);
         }
         drop(layers);
         self.database.get(self.generation, key)
@@ -134,44 +132,64 @@ impl Store {
 
     /// All of one key space, which must be small enough to hold. Consistent only while nothing is being applied. Blocks.
     pub fn scan(&self, space: u8) -> Result<BTreeMap<Bytes, Bytes>> {
-        Ok(self.page(&keys_under(&[space]), usize::MAX, &[])?.pairs)
+        Ok(self.page(&keys_under(&[space]), usize::MAX)?.pairs)
     }
 
-    /// The start of a range, with `overlays` laid over it, oldest first. Each pair is as it was at some time during the
-    /// call. Blocks.
-    pub fn page(&self, keys: &Range<Bytes>, bytes_max: usize, overlays: &[&Changes]) -> Result<Page> {
+    /// The start of a range. Each pair is as it was at some time during the call. Blocks.
+    pub fn page(&self, keys: &Range<Bytes>, bytes_max: usize) -> Result<Page> {
+        Ok(Page::merge(self.slices(keys, bytes_max)?, bytes_max))
+    }
+
+    /// The same of each layer, oldest first.
+    pub(super) fn slices(&self, keys: &Range<Bytes>, bytes_max: usize) -> Result<Vec<Slice>> {
         if keys.is_empty() {
-            return Ok(Page::default());
+            return Ok(Vec::new());
         }
         // Memory comes first, since a checkpoint may move its changes to the database meanwhile.
-        let layers = self.layers.lock();
-        let take = |changes| Slice::within(changes, keys, bytes_max);
-        let newer: Vec<_> = layers.all().chain(overlays.iter().copied()).map(take).collect();
-        drop(layers);
+        let patches = Vec::from_iter(self.layers.lock().all().cloned());
         let stored = self.database.scan(self.generation, keys, bytes_max)?;
-        Ok(Page::merge([stored].into_iter().chain(newer).collect(), bytes_max))
+        Ok([stored].into_iter().chain(patches.iter().map(|patch| Slice::of(patch.within(keys), bytes_max))).collect())
+    }
+
+    /// Merges what has been applied, so that each key takes memory once. Only the thread that checkpoints may call it.
+    pub(super) fn condense(&self) {
+        let mut layers = self.layers.lock();
+        if layers.is_active {
+            layers.freeze(None);
+        }
+        let count = layers.frozen.iter().take_while(|layer| layer.captor.is_none()).count();
+        let patches = Vec::from_iter(layers.frozen.range(..count).flat_map(|layer| layer.patches.clone()));
+        drop(layers);
+        if count > 0 {
+            let merged = Patch::merge(&patches);
+            let layers = &mut *self.layers.lock();
+            layers.frozen.drain(..count - 1);
+            layers.frozen[0].patches = vec![merged];
+            self.account(layers);
+        }
     }
 
     /// Moves what has been applied into the database, and returns whether there was anything. Only one thread may call it.
     pub fn checkpoint(&self) -> Result<bool> {
-        let mut layers = self.layers.lock();
-        if layers.active_bytes > 0 {
-            layers.freeze(None);
-        }
-        let due: Vec<_> = layers.frozen.iter().map(|layer| (layer.pointer, layer.changes.clone())).collect();
-        drop(layers);
-        for (pointer, changes) in &due {
-            self.database.write(self.generation, pointer, changes)?;
+        self.condense();
+        let due = Vec::from_iter(self.layers.lock().frozen.iter().map(|layer| (layer.pointer, layer.patches.clone())));
+        for (pointer, patches) in &due {
+            self.database.write(self.generation, pointer, &Patch::merge(patches))?;
             let mut layers = self.layers.lock();
-            let Frozen { bytes, captor, .. } = layers.frozen.pop_front().expect("only this thread takes layers");
+            let Frozen { captor, .. } = layers.frozen.pop_front().expect("only this thread takes layers");
             layers.written = pointer.applied;
+            self.account(&mut layers);
             drop(layers);
-            self.database.backlog.fetch_sub(bytes, Ordering::Relaxed);
             if let Some(captor) = captor {
                 let _abandoned = captor.send(self.database.image(self.generation));
             }
         }
         Ok(!due.is_empty())
+    }
+
+    fn account(&self, layers: &mut Layers) {
+        let bytes = layers.all().map(Patch::size).sum();
+        self.database.backlog.replace(mem::replace(&mut layers.bytes, bytes), bytes);
     }
 
     /// The database has been flushed since the last checkpoint.
@@ -183,21 +201,19 @@ impl Store {
 
 impl Layers {
     fn freeze(&mut self, captor: Option<oneshot::Sender<Image>>) {
-        let (changes, bytes) = (mem::take(&mut self.active).into(), mem::take(&mut self.active_bytes));
-        self.frozen.push_back(Frozen { pointer: self.pointer, changes, bytes, captor });
+        self.frozen.push_back(Frozen { pointer: self.pointer, patches: mem::take(&mut self.active).0, captor });
+        self.is_active = false;
     }
 
     /// Oldest first.
-    fn all(&self) -> impl DoubleEndedIterator<Item = &Changes> {
-        self.frozen.iter().map(|layer| &*layer.changes).chain([&self.active])
+    fn all(&self) -> impl DoubleEndedIterator<Item = &Patch> {
+        self.frozen.iter().flat_map(|layer| &layer.patches).chain(&self.active.0)
     }
 }
 
 impl Drop for Store {
     fn drop(&mut self) {
-        let layers = self.layers.get_mut();
-        let bytes = layers.active_bytes + layers.frozen.iter().map(|layer| layer.bytes).sum::<usize>();
-        self.database.backlog.fetch_sub(bytes, Ordering::Relaxed);
+        self.database.backlog.replace(self.layers.get_mut().bytes, 0);
     }
 }
 
@@ -206,7 +222,7 @@ mod tests {
     use cauce_storage::Envelope;
 
     use super::*;
-    use crate::store::{Rocks, encode};
+    use crate::store::{Changes, Rocks, encode};
 
     const GENERATION: Generation = Generation { group: 5, number: u64::MAX };
 
@@ -221,7 +237,8 @@ mod tests {
     }
 
     fn write(store: &Store, (session, sequence): (u64, u64), key: &'static str, value: Option<&'static str>) -> bool {
-        apply(store, kind::WRITE, encode(Link { session, sequence }, &[(key.into(), value.map(Bytes::from))].into()))
+        let changes = Changes::from([(key.into(), value.map(Bytes::from))]);
+        apply(store, kind::WRITE, encode(Link { session, sequence }, &(&changes).into()))
     }
 
     #[test]
@@ -270,7 +287,7 @@ mod tests {
         for bytes_max in 1..600 {
             let (mut unread, mut count) = (Some(keys_under(b"a")), 0);
             while let Some(keys) = unread {
-                let page = store.page(&keys, bytes_max, &[]).unwrap();
+                let page = store.page(&keys, bytes_max).unwrap();
                 (unread, count) = (page.next.map(|next| next..keys.end), count + page.pairs.len());
             }
             assert_eq!(count, 7, "in pages of {bytes_max} bytes");

@@ -1,6 +1,6 @@
 //! The writers of a Store.
 
-use std::{collections::VecDeque, ops::Range, sync::Arc};
+use std::{collections::VecDeque, mem, ops::Range, sync::Arc};
 
 use bytes::Bytes;
 use cauce_proto::{Error, Result, internal::Link};
@@ -8,7 +8,7 @@ use cauce_replication::GroupId;
 use futures_util::{FutureExt, TryFutureExt, future::BoxFuture};
 use tokio::sync::Mutex;
 
-use super::{Changes, Page, Store, encode, page::Slice};
+use super::{Changes, Page, Patch, Store, encode, page::Slice, patch::Pile};
 use crate::{kind, node::NodeHandle};
 
 /// Resolves once a session's entry has been applied. After an error the session is of no more use.
@@ -31,7 +31,7 @@ pub struct View {
     /// Absent if there are only changes, as in a trial.
     store: Option<Arc<Store>>,
     /// Oldest first.
-    unsettled: VecDeque<Arc<Changes>>,
+    unsettled: VecDeque<Patch>,
 }
 
 impl Session {
@@ -60,16 +60,15 @@ impl Session {
         }
     }
 
-    /// Proposes `changes`, which the view shows from now on. Call [`settle`](Self::settle) once they have committed.
+    /// Proposes changes, which the view shows from now on. Call [`settle`](Self::settle) once they have committed.
     /// No changes make no entry, and commit if the leadership turns out to have lasted until now.
-    pub async fn propose(&mut self, changes: Changes) -> Commit {
-        let changes = Arc::new(changes);
-        self.view.unsettled.push_back(changes.clone());
-        if changes.is_empty() {
+    pub async fn propose(&mut self, patch: Patch) -> Commit {
+        self.view.unsettled.push_back(patch.clone());
+        if patch.is_empty() {
             return confirm(self.node.clone(), self.group, self.term).boxed();
         }
         let mut head = self.head.lock().await;
-        let pending = self.node.write(self.group, self.term, kind::WRITE, encode(*head, &changes)).await;
+        let pending = self.node.write(self.group, self.term, kind::WRITE, encode(*head, &patch)).await;
         head.sequence += 1;
         pending.map_ok(drop).boxed()
     }
@@ -80,7 +79,7 @@ impl Session {
     }
 
     pub async fn commit(&mut self, changes: Changes) -> Result<()> {
-        self.propose(changes).await.await?;
+        self.propose((&changes).into()).await.await?;
         self.settle();
         Ok(())
     }
@@ -104,35 +103,30 @@ impl View {
     }
 
     /// Changes a view that has no Store.
-    pub fn absorb(&mut self, changes: Changes) {
-        let mut all = self.unsettled.pop_front().map(Arc::unwrap_or_clone).unwrap_or_default();
-        for (key, value) in changes {
-            if value.is_some() {
-                all.insert(key, value)
-            } else {
-                all.remove(&key)
-            };
+    pub fn absorb(&mut self, patch: Patch) {
+        let mut pile = Pile(mem::take(&mut self.unsettled).into());
+        pile.push_within(patch, usize::MAX);
+        if let [only] = &mut pile.0[..] {
+            *only = only.without_deletions();
         }
-        self.unsettled.push_front(all.into());
+        self.unsettled = pile.0.into();
     }
 
     pub fn get(&self, key: &[u8]) -> anyhow::Result<Option<Bytes>> {
-        match self.unsettled.iter().rev().find_map(|changes| changes.get(key)) {
-            Some(value) => Ok(value.clone()),
+        match self.unsettled.iter().rev().find_map(|patch| patch.get(key)) {
+            Some(value) => Ok(value),
             None => self.store.as_ref().map_or(Ok(None), |store| store.get(key)),
         }
     }
 
     /// The start of a range, with `draft` laid over it.
     pub fn page(&self, keys: &Range<Bytes>, bytes_max: usize, draft: &Changes) -> anyhow::Result<Page> {
-        let overlays: Vec<_> = self.unsettled.iter().map(|changes| &**changes).chain([draft]).collect();
-        match &self.store {
-            Some(store) => store.page(keys, bytes_max, &overlays),
-            None if keys.is_empty() => Ok(Page::default()),
-            None => Ok(Page::merge(
-                overlays.iter().map(|changes| Slice::within(changes, keys, bytes_max)).collect(),
-                bytes_max,
-            )),
+        if keys.is_empty() {
+            return Ok(Page::default());
         }
+        let mut slices = self.store.as_ref().map_or(Ok(Vec::new()), |store| store.slices(keys, bytes_max))?;
+        slices.extend(self.unsettled.iter().map(|patch| Slice::of(patch.within(keys), bytes_max)));
+        slices.push(Slice::of(draft.range(keys.clone()).map(|(key, value)| (key.clone(), value.clone())), bytes_max));
+        Ok(Page::merge(slices, bytes_max))
     }
 }

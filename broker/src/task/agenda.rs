@@ -79,6 +79,15 @@ impl TaskBooks {
         .map(|job| job.filter(|_| tables::are_loaded(&self.progress)))
     }
 
+    /// Whether there is more to run at once, given how far one of its partitions is known to reach.
+    pub fn is_behind(&self, tally: &Tally, known: Option<(Feed, u64)>) -> bool {
+        let is_unread = |(feed, end)| {
+            matches!(feed, Feed::Input(input) if self.progress.inputs[input].offset < end)
+                && self.takes_from(feed, tally)
+        };
+        known.is_some_and(is_unread) || (self.has_due_events() && self.takes_events(tally))
+    }
+
     pub fn takes_from(&self, feed: Feed, tally: &Tally) -> bool {
         let Feed::Input(input) = feed else { return true };
         let (sorted, quota) =

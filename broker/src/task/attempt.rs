@@ -1,6 +1,6 @@
 //! Runs the guest on some events, and drafts what becomes of each: its effects, another attempt, or a dead letter. It blocks.
 
-use std::{borrow::Cow, sync::Arc, time::Duration};
+use std::{borrow::Cow, collections::BTreeSet, sync::Arc, time::Duration};
 
 use cauce_proto::{Error, Result, internal::HeldRecord, v1::FailedTimer};
 use cauce_runtime::{Cause, Clock, Effects, Event, Fault, Run, RunError, StateView};
@@ -56,7 +56,7 @@ impl Attempt<'_, '_> {
             }
             let TaskBooks { timers, progress, .. } = self.books;
             if let (Cause::Timer { name, .. }, None) = (&event.cause, replay) {
-                timers.set(self.draft, progress, (&event.record.key, name), None, 0)?;
+                timers.set(self.draft, progress, (&event.record.key, name.as_bytes()), None, 0)?;
             }
             (progress.watermark, taken) = (progress.watermark.max(event.watermark), taken + 1);
             if has_failed {
@@ -82,7 +82,8 @@ impl Attempt<'_, '_> {
             }
         }
         if !effects.timers.is_empty() {
-            self.books.held.remove_timers(self.draft, id, |key, name| effects.timers.contains_key(&(key, name)))?;
+            let replaced = BTreeSet::from_iter(effects.timers.iter().map(|timer| (&timer.key, &timer.name[..])));
+            self.books.held.remove_timers(self.draft, id, |key, name| replaced.contains(&(&key, name.as_bytes())))?;
         }
         self.keep(effects).map(Some)
     }
@@ -143,7 +144,8 @@ impl Attempt<'_, '_> {
         if events.is_empty() {
             return Ok(Some(Effects::default()));
         }
-        let states: Arc<dyn StateView> = Arc::new(States::new(self.draft.clone(), &self.books.progress));
+        let states: Arc<dyn StateView> =
+            Arc::new(States::new(self.draft.clone(), self.books.values.clone(), &self.books.progress));
         match self.guest.run(Run { partition: self.books.partition, events, attempt }, &states) {
             Ok(effects) => Ok(Some(effects)),
             Err(RunError::Crowded) => Ok(None),
@@ -153,10 +155,10 @@ impl Attempt<'_, '_> {
 
     /// Comes after the timers that have fired are removed, since they may have been set again.
     fn keep(&mut self, effects: Effects) -> Result<()> {
-        let (now, TaskBooks { function, progress, timers, .. }) = (self.books.clock.now(), &mut *self.books);
-        states::write(self.draft, progress, &effects)?;
-        for ((key, name), &alarm) in &effects.timers {
-            timers.set(self.draft, progress, (key, name), alarm, now)?;
+        let (now, TaskBooks { function, progress, values, timers, .. }) = (self.books.clock.now(), &mut *self.books);
+        states::write(self.draft, values, progress, &effects)?;
+        for timer in &effects.timers {
+            timers.set(self.draft, progress, (&timer.key, &timer.name), timer.alarm, now)?;
         }
         logs::append(self.draft, progress, effects.logs, now, function.log_bytes_max)?;
         let pledge = self.books.pledge();

@@ -12,9 +12,9 @@ use cauce_runtime::{Cause, Event, NO_WATERMARK};
 
 use super::timeline::Lead;
 
-/// Decoding stops at either of these, since a compressed batch can hold far more than it weighs.
-const DECODED_RECORDS_MAX: usize = 8192;
-const DECODED_BYTES_MAX: usize = 2 << 20;
+/// Decoding stops at either of these, so that a step's buffers stay in the processor's cache.
+const DECODED_RECORDS_MAX: usize = 2048;
+const DECODED_BYTES_MAX: usize = 256 << 10;
 
 /// A partition that a task reads.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

@@ -17,15 +17,21 @@ use super::{
     outputs::Outputs,
     shelves::Shelf,
     sorter::{self, Sorter},
+    states::Values,
     tables,
     timeline::Timeline,
     timers::Timers,
 };
 use crate::{
+    budget::Allowance,
     clock::Clock,
     ledger::{Books, Draft, Name, PAGE_BYTES, Space, origin},
     retry::Retries,
+    store::PatchBuilder,
 };
+
+/// An entry takes no further step once it is this large, so that the largest step still fits.
+const SEQUELS_BYTES_MAX: usize = 2 << 20;
 
 /// As it will be once all its proposals have committed.
 pub struct TaskBooks {
@@ -35,7 +41,10 @@ pub struct TaskBooks {
     pub progress: TaskProgress,
     pub held: Held,
     pub timeline: Timeline,
+    pub values: Values,
     pub timers: Timers,
+    /// For the caches of those two.
+    allowance: Allowance,
     pub sorter: Sorter,
     pub outputs: Outputs,
     /// No dead letter before this is waiting for its replay to begin.
@@ -56,6 +65,15 @@ impl Books for TaskBooks {
     const COMMITS_MAX: usize = 4;
     const RUNS_GUESTS: bool = true;
 
+    fn write_back(&mut self, patch: &mut PatchBuilder) {
+        let shelf = Shelf(self.progress.state_shelf);
+        self.values.lock().write(patch, shelf);
+        self.timers.write(patch, shelf);
+        self.shed_beyond(1.0);
+        // It may have been waiting for the former time of a timer that has moved.
+        self.raise_watermark();
+    }
+
     fn progress(&mut self, tally: Tally) -> Vec<u8> {
         let timers_owed = (self.has_due_timers() || self.held.earliest().is_some()).then(|| self.horizon());
         self.progress.time_owed = sorter::until(&self.progress).map(|until| until - 1).max(timers_owed);
@@ -71,6 +89,7 @@ impl TaskBooks {
         function: Arc<FunctionRecord>,
         partition: u32,
         clock: Arc<dyn Clock>,
+        allowance: Allowance,
     ) -> Result<(Self, Tally)> {
         let progress = stored.get(Space::Progress, ())?.unwrap_or_else(|| initial_progress(&function, partition));
         if progress.inputs.len() != function.inputs.len() {
@@ -80,6 +99,8 @@ impl TaskBooks {
         let books = Self {
             held: Held::load(stored, clock.now(), Retries::of(function.retries).backoff_max())?,
             timeline: Timeline::new(&function),
+            values: Values::default(),
+            allowance,
             timers: Timers::load(stored, &progress)?,
             sorter: Sorter::new(),
             outputs: Outputs::default(),
@@ -129,7 +150,8 @@ impl TaskBooks {
     pub fn adopt(&mut self, draft: &mut Draft, function: Arc<FunctionRecord>, shape: Shape) -> Result<()> {
         let before = std::mem::replace(&mut self.progress.revision, function.revision);
         assert!(before <= function.revision);
-        (self.timeline, self.outputs) = (Timeline::new(&function), Outputs::new(shape.outputs));
+        let codec = function.compression.parse().map_err(Error::internal)?;
+        (self.timeline, self.outputs) = (Timeline::new(&function), Outputs::new(shape.outputs, codec));
         self.function = function.clone();
         tables::adopt(&mut self.progress, &shape.tables, self.clock.now());
         if before == function.revision {
@@ -179,9 +201,7 @@ impl TaskBooks {
             self.progress.horizon_forced =
                 self.sorter.horizon_freeing(draft, &self.progress, bytes)?.max(self.progress.horizon_forced);
         }
-        if !self.has_due_events() {
-            self.progress.watermark = self.reach();
-        }
+        self.raise_watermark();
         Ok(())
     }
 
@@ -193,6 +213,34 @@ impl TaskBooks {
             Bytes::new()
         });
         Ok(())
+    }
+
+    /// Whether another step's effects may join those in this draft. Attempts are counted before the next is made.
+    pub fn has_room_in(&mut self, draft: &Draft) -> bool {
+        let bytes = draft.bytes() + self.values.lock().cost() + self.timers.cache.cost();
+        bytes < SEQUELS_BYTES_MAX
+            && self.cache_usage() <= 1.0
+            && self.held.count() == 0
+            && self.progress.failure.is_none()
+    }
+
+    /// Forgets what it has cached if all tasks together use more than this part of their share. It has no unwritten changes.
+    pub fn shed_beyond(&mut self, usage: f64) {
+        if self.cache_usage() > usage {
+            self.values.lock().clear();
+            self.timers.cache.clear();
+            self.cache_usage();
+        }
+    }
+
+    fn raise_watermark(&mut self) {
+        if !self.has_due_events() {
+            self.progress.watermark = self.reach();
+        }
+    }
+
+    fn cache_usage(&mut self) -> f64 {
+        self.allowance.report(self.values.lock().bytes() + self.timers.cache.bytes())
     }
 
     fn is_idle(&self) -> bool {
@@ -221,8 +269,8 @@ impl TaskBooks {
     fn clear_state(&mut self, draft: &mut Draft) {
         let progress = &mut self.progress;
         progress.state_shelf = Shelf(progress.state_shelf).replace(progress);
-        (progress.state_bytes, progress.timers, progress.state_versions) = (0, 0, Vec::new());
-        self.timers = Timers::default();
+        (progress.state_bytes, progress.timers, progress.entries, progress.state_versions) = (0, 0, 0, Vec::new());
+        (self.values, self.timers) = Default::default();
         self.held.remove_topic(draft, TIMERS_TOPIC);
     }
 

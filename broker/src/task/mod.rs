@@ -6,6 +6,7 @@ mod attempt;
 mod backlog;
 mod books;
 mod browse;
+mod cache;
 mod held;
 mod logs;
 mod outputs;
@@ -36,12 +37,7 @@ use runner::Runner;
 pub use standing::{inspect, standing};
 pub use trial::{Happening, Trial};
 
-use crate::{
-    broker::Broker,
-    catalog::Role,
-    ledger::{Gauge, while_leading},
-    node::Published,
-};
+use crate::{broker::Broker, budget::Gauge, catalog::Role, ledger::while_leading, node::Published};
 
 /// How many of a function's versions are kept before its present one.
 pub const VERSIONS_KEPT: usize = 10;
@@ -70,12 +66,14 @@ struct Shares {
     /// And then one of these, which all functions share, first come, first served. They bound the memory of batches in progress.
     seats: Arc<Semaphore>,
     outboxes: Arc<Gauge>,
+    /// The size of the caches of all functions.
+    caches: Arc<Gauge>,
 }
 
 /// Keeps each local replica of a task ready to run, for as long as it is polled.
 pub async fn supervise(broker: Arc<Broker>) {
     let cores = broker.platform.tuning.cores;
-    let seats = Arc::new(Semaphore::new(SEATS_PER_CORE * cores));
+    let (seats, caches) = (Arc::new(Semaphore::new(SEATS_PER_CORE * cores)), Arc::<Gauge>::default());
     let mut catalogs = broker.directory().catalog.subscribe();
     let (mut jobs, mut tasks) = (JoinSet::new(), BTreeMap::<u64, (Published, AbortHandle)>::new());
     let mut shares = BTreeMap::<u64, Arc<Shares>>::new();
@@ -93,8 +91,8 @@ pub async fn supervise(broker: Arc<Broker>) {
             let Some(replica) = broker.directory().replica(group) else { continue };
             tasks.entry(group).or_insert_with(|| {
                 let new = || {
-                    Shares { turns: Semaphore::new(cores).into(), seats: seats.clone(), outboxes: Arc::default() }
-                        .into()
+                    let (turns, seats, caches) = (Semaphore::new(cores).into(), seats.clone(), caches.clone());
+                    Shares { turns, seats, outboxes: Arc::default(), caches }.into()
                 };
                 let shares = shares.entry(function.id).or_insert_with(new).clone();
                 let task =

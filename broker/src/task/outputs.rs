@@ -28,6 +28,7 @@ const REPEAT_MARGIN: Duration = Duration::from_secs(1);
 pub struct Outputs {
     /// The id and partition count of each of the function's outputs.
     topics: Vec<(u64, u32)>,
+    codec: Compression,
     /// The last that each partition was sent.
     pledged: BTreeMap<Place, Pledge>,
     /// The last that all were, and when.
@@ -37,8 +38,8 @@ pub struct Outputs {
 }
 
 impl Outputs {
-    pub fn new(topics: Vec<(u64, u32)>) -> Self {
-        Self { topics, ..Self::default() }
+    pub fn new(topics: Vec<(u64, u32)>, codec: Compression) -> Self {
+        Self { topics, codec, ..Self::default() }
     }
 
     /// Records go by their own key. Those without one keep the input's order, by staying in one partition.
@@ -54,14 +55,14 @@ impl Outputs {
                 let watermark = self.pledged.get(&place).map_or(NO_WATERMARK, |last| last.watermark);
                 draft.send(
                     place,
-                    Some(&mem::take(parcel).finish(Compression::None)),
+                    Some(&mem::take(parcel).finish(self.codec)),
                     Some(Pledge { watermark, timers_watermark: pledge.timers_watermark.map(|_| watermark), ..pledge }),
                 );
             }
             parcel.push(&record);
         }
         for (place, parcel) in open {
-            draft.send(place, Some(&parcel.finish(Compression::None)), Some(pledge));
+            draft.send(place, Some(&parcel.finish(self.codec)), Some(pledge));
             self.pledged.insert(place, pledge);
         }
     }

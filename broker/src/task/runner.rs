@@ -20,6 +20,7 @@ use super::{
 };
 use crate::{
     broker::Broker,
+    budget::Allowance,
     catalog::Catalog,
     ledger::{Courier, Desk, Draft, Event, Keys, due},
     modules,
@@ -63,7 +64,8 @@ impl Runner {
         let session = Session::open(&broker.node, task.group).await?;
         let (function, clock) = (function_in(&broker.catalog(), &task)?, broker.platform.clock.clone());
         let courier = Courier::new(broker.clone(), task.group, task.shares.outboxes.clone());
-        let load = move |stored: &Draft| TaskBooks::load(stored, function, partition, clock);
+        let allowance = Allowance::new(task.shares.caches.clone(), broker.platform.tuning.budget.caches);
+        let load = move |stored: &Draft| TaskBooks::load(stored, function, partition, clock, allowance);
         let desk = Desk::open(&broker, session, Keys(None), courier, load).await?;
 
         // The last leader may have known a revision that has not reached this broker yet.
@@ -79,6 +81,9 @@ impl Runner {
         loop {
             let (has_room, may_post) = (runner.desk.has_outbox_room(), runner.desk.may_post());
             let (want, plan_at) = runner.plan(has_room, may_post);
+            if want.is_none() {
+                runner.desk.forgo_sequel().await?;
+            }
             let (purge_at, round_at) = {
                 let books = runner.desk.books();
                 let round_at = books.outputs.round_at(books.pledge(), runner.is_read);
@@ -106,10 +111,7 @@ impl Runner {
                 }
                 Some(()) = due(plan_at) => {}
                 Some(()) = due(runner.stuck_at), if may_post => runner.note_outbox_full().await?,
-                Some(()) = due(runner.rest_at) => {
-                    runner.rest_at = None;
-                    runner.work.iter_mut().for_each(|work| work.worker.guest.rest());
-                }
+                Some(()) = due(runner.rest_at) => runner.rest().await?,
                 // Room may also be made by another task's delivery.
                 () = sleep(CROWDED_DELAY), if !has_room => {}
             }
@@ -148,6 +150,7 @@ impl Runner {
     async fn adopt(&mut self, catalog: &Catalog) -> Result<()> {
         let function = function_in(catalog, &self.task)?;
         self.work = None;
+        self.desk.forgo_sequel().await?;
         let module =
             if function.paused.is_none() { Some(self.task.broker.modules.load(&function).await?) } else { None };
         let partitions = |topic| catalog.topics.get(&topic).map_or(&[][..], |topic| &topic.partitions);
@@ -180,9 +183,13 @@ impl Runner {
     async fn step(&mut self) -> Result<()> {
         let mut work = self.work.take().expect("only work has input");
         let mut seat = work.supply.as_mut().and_then(|supply| supply.seat.take());
-        let step = |books: &mut _, draft: &mut Draft| {
-            let supply = work.supply.as_mut().expect("a step has its turn");
-            work.worker.step(books, draft, &mut supply.backlog).map(|has_run| (has_run, work))
+        let step = |books: &mut TaskBooks, draft: &mut Draft| {
+            let backlog = &mut work.supply.as_mut().expect("a step has its turn").backlog;
+            let known = backlog.as_ref().map(|backlog| (backlog.feed, backlog.end));
+            let has_run = work.worker.step(books, draft, backlog)?;
+            // A task that is behind catches up sooner with fewer entries. One that is not commits at once.
+            draft.has_sequel = has_run && books.is_behind(&draft.tally(), known) && books.has_room_in(draft);
+            Ok((has_run, work))
         };
         let (has_run, mut work) = seated(&mut seat, self.desk.post(step)).await?;
         work.supply.iter_mut().for_each(|supply| supply.seat = seat.take());
@@ -191,6 +198,15 @@ impl Runner {
         }
         self.rest_at = Some(Instant::now() + REST_DELAY);
         self.work = (!self.check_failure()).then_some(work);
+        Ok(())
+    }
+
+    /// Tasks that rest keep at most half of the caches' share between them.
+    async fn rest(&mut self) -> Result<()> {
+        self.rest_at = None;
+        self.work.iter_mut().for_each(|work| work.worker.guest.rest());
+        self.desk.forgo_sequel().await?;
+        self.desk.books().shed_beyond(0.5);
         Ok(())
     }
 

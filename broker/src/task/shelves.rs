@@ -3,7 +3,10 @@
 use bytes::Bytes;
 use cauce_proto::{Result, internal::TaskProgress};
 
-use crate::ledger::{Draft, PAGE_BYTES, Reader, Space};
+use crate::{
+    ledger::{Draft, PAGE_BYTES, Reader, Space},
+    store::{CHANGE_OVERHEAD_BYTES, PatchBuilder, Verb},
+};
 
 /// How many keys one entry deletes.
 const PURGE_KEYS_MAX: usize = 4096;
@@ -34,13 +37,19 @@ impl Shelf {
         draft.set_raw(Space::Shelves, &self.key(name), value);
     }
 
-    /// Sets a value, and returns by how much the shelf has grown.
-    pub fn swap(self, draft: &mut Draft, name: &[u8], value: Option<Bytes>) -> Result<i64> {
+    /// Likewise, straight into an entry's patch. The name and the value are given in parts.
+    pub fn write(self, patch: &mut PatchBuilder, verb: Verb, [start, end]: [&[u8]; 2], value: &[&[u8]]) {
+        let [a, b, c, d] = self.0.to_be_bytes();
+        patch.push(verb, &[&[Space::Shelves as u8, a, b, c, d], start, end], value);
+    }
+
+    /// Sets a value, and returns by how many pairs and by how much weight the shelf has grown.
+    pub fn swap(self, draft: &mut Draft, name: &[u8], value: Option<Bytes>) -> Result<(i64, i64)> {
         let (before, after) = (self.get(draft, name)?.map(|value| value.len()), value.as_ref().map(Bytes::len));
         if before.or(after).is_some() {
             self.set(draft, name, value);
         }
-        Ok(weight(name, after) - weight(name, before))
+        Ok((i64::from(after.is_some()) - i64::from(before.is_some()), weight(name, after) - weight(name, before)))
     }
 
     /// From the name `start` on, and before `end` if that is given.
@@ -78,6 +87,11 @@ impl Shelf {
 /// What a pair whose value has this size counts against a quota.
 pub fn weight(name: &[u8], size: Option<usize>) -> i64 {
     size.map_or(0, |size| (name.len() + size + PAIR_OVERHEAD_BYTES) as i64)
+}
+
+/// What a change takes in a patch, without its value.
+pub fn cost(name: &[u8]) -> usize {
+    CHANGE_OVERHEAD_BYTES + size_of::<Space>() + size_of::<Shelf>() + name.len()
 }
 
 /// Bytes that sort as times do.

@@ -3,15 +3,24 @@
 //! On its shelf, all that a key has lies together under the key's [`prefix`], followed by a [`Piece`]. The timers are there
 //! again by time, under [`SCHEDULE`].
 
+use std::{iter, sync::Arc};
+
 use bytes::Bytes;
 use cauce_proto::{Error, Result, internal::TaskProgress};
 use cauce_runtime::{
     Effects, Key, StateView, Unreadable, Value,
     name::{self, Part},
 };
+use parking_lot::Mutex;
 
-use super::shelves::{Shelf, weight};
-use crate::ledger::{Draft, Reader};
+use super::{
+    cache::{Cache, Cached, Inline},
+    shelves::{self, Shelf, weight},
+};
+use crate::{
+    ledger::{Draft, Reader},
+    store::{PatchBuilder, Verb},
+};
 
 /// The prefix of the records that have no key. Those of the others are parts of a name, and so begin with 1.
 const NO_KEY: u8 = 0;
@@ -28,18 +37,32 @@ pub enum Piece {
     Entry = 3,
 }
 
+/// Only a guest's run shares it, so nothing ever waits for the lock.
+pub type Values = Arc<Mutex<Cache<KeptValue>>>;
+
+/// A copy of a [`Value`], which keeps no larger buffer alive.
+#[derive(PartialEq)]
+pub struct KeptValue {
+    version: u32,
+    bytes: Inline,
+}
+
 /// The state and the tables, as a guest reads them.
 pub struct States {
     reader: Reader,
+    values: Values,
     shelf: Shelf,
+    has_entries: bool,
     tables: Vec<Shelf>,
 }
 
 impl States {
-    pub fn new(reader: Reader, progress: &TaskProgress) -> Self {
+    pub fn new(reader: Reader, values: Values, progress: &TaskProgress) -> Self {
         Self {
             reader,
+            values,
             shelf: Shelf(progress.state_shelf),
+            has_entries: progress.entries > 0,
             tables: progress.tables.iter().map(|table| Shelf(table.shelf)).collect(),
         }
     }
@@ -47,8 +70,9 @@ impl States {
 
 impl StateView for States {
     fn value(&self, key: &Key) -> Result<Option<Value>, Unreadable> {
-        let stored = self.shelf.get(&self.reader, &name_of(key, Piece::Value, &[]));
-        stored.and_then(|stored| stored.map(parse_value).transpose()).map_err(unreadable)
+        let mut values = self.values.lock();
+        let id = values.find(&self.reader, self.shelf, key, &[]).map_err(unreadable)?;
+        Ok(values.get(id).map(|kept| Value { version: kept.version, bytes: Bytes::copy_from_slice(&kept.bytes) }))
     }
 
     fn entry(&self, key: &Key, name: &[u8]) -> Result<Option<Bytes>, Unreadable> {
@@ -62,6 +86,9 @@ impl StateView for States {
         start: &[u8],
         end: &[u8],
     ) -> Box<dyn Iterator<Item = Result<(Bytes, Bytes), Unreadable>> + '_> {
+        if !self.has_entries {
+            return Box::new(iter::empty());
+        }
         let [prefix, start, end] = [&[], start, end].map(|name| name_of(key, Piece::Entry, name));
         let pairs = self.shelf.pairs(&self.reader, &start, Some(&end));
         Box::new(pairs.map(move |pair| {
@@ -75,42 +102,86 @@ impl StateView for States {
     }
 }
 
-/// Stores the values and entries.
-pub fn write(draft: &mut Draft, progress: &mut TaskProgress, effects: &Effects) -> Result<()> {
-    let (shelf, mut growth) = (Shelf(progress.state_shelf), 0);
-    let stamped = |bytes: &[u8]| Bytes::from([&effects.state_version.to_be_bytes(), bytes].concat());
-    for (key, (value, before)) in &effects.values {
-        let name = name_of(key, Piece::Value, &[]);
-        growth += weight(&name, value.as_ref().map(|value| value.bytes.len())) - weight(&name, *before);
-        shelf.set(draft, &name, value.as_ref().map(|value| stamped(&value.bytes)));
+impl Cached for KeptValue {
+    const PIECE: Piece = Piece::Value;
+
+    fn parse(stored: Bytes) -> Result<Self> {
+        parse_value(stored).map(|value| Self::from(&value))
     }
+
+    fn size(&self) -> usize {
+        self.bytes.len()
+    }
+
+    fn cost(name: &[u8], was_stored: bool, after: Option<&Self>) -> usize {
+        let value = after.map(|value| size_of_val(&value.version) + value.bytes.len());
+        value.or(was_stored.then_some(0)).map_or(0, |bytes| shelves::cost(name) + bytes)
+    }
+
+    fn write(patch: &mut PatchBuilder, shelf: Shelf, name: &[u8], before: Option<&Self>, after: Option<&Self>) {
+        let verb = Verb::between(before, after);
+        match after {
+            Some(value) => shelf.write(patch, verb, [name, &[]], &[&value.version.to_be_bytes(), &value.bytes]),
+            None => shelf.write(patch, verb, [name, &[]], &[]),
+        }
+    }
+}
+
+impl From<&Value> for KeptValue {
+    fn from(value: &Value) -> Self {
+        Self { version: value.version, bytes: Inline::from_slice(&value.bytes) }
+    }
+}
+
+/// Stores the values and entries.
+pub fn write(draft: &mut Draft, values: &Values, progress: &mut TaskProgress, effects: &Effects) -> Result<()> {
+    let (shelf, mut values, mut growth) = (Shelf(progress.state_shelf), values.lock(), 0);
+    for (key, value) in &effects.values {
+        let (id, value) = (values.find(draft, shelf, key, &[])?, value.as_ref().map(KeptValue::from));
+        let [before, after] = [values.get(id), value.as_ref()].map(|value| value.map(KeptValue::size));
+        growth += weight(values.name(id), after) - weight(values.name(id), before);
+        values.set(id, value);
+    }
+    let stamped = |bytes: &[u8]| Bytes::from([&effects.state_version.to_be_bytes(), bytes].concat());
     for ((key, name), value) in &effects.entries {
-        growth += shelf.swap(draft, &name_of(key, Piece::Entry, name), value.as_deref().map(stamped))?;
+        let (count, weight) = shelf.swap(draft, &name_of(key, Piece::Entry, name), value.as_deref().map(stamped))?;
+        (progress.entries, growth) = (progress.entries.strict_add_signed(count), growth + weight);
     }
     progress.state_bytes = progress.state_bytes.saturating_add_signed(growth);
 
-    let has_stored = effects.values.values().any(|(value, _)| value.is_some())
+    let has_stored = effects.values.iter().any(|(_, value)| value.is_some())
         || effects.entries.values().any(Option::is_some)
-        || effects.timers.values().any(Option::is_some);
+        || effects.timers.iter().any(|timer| timer.alarm.is_some());
     if has_stored && !progress.state_versions.contains(&effects.state_version) {
         progress.state_versions.push(effects.state_version);
     }
     Ok(())
 }
 
-pub fn name_of(key: &Key, piece: Piece, rest: &[u8]) -> Vec<u8> {
-    let mut name = prefix(key.as_deref());
+fn name_of(key: &Key, piece: Piece, rest: &[u8]) -> Vec<u8> {
+    let mut name = Vec::with_capacity(key.as_ref().map_or(0, Bytes::len) + rest.len() + 8);
+    write_name(&mut name, key, piece, rest);
+    name
+}
+
+pub fn write_name(name: &mut Vec<u8>, key: &Key, piece: Piece, rest: &[u8]) {
+    write_prefix(name, key.as_deref());
     name.push(piece as u8);
     name.extend_from_slice(rest);
-    name
 }
 
 /// Prefixes sort as their keys do.
 pub fn prefix(key: Option<&[u8]>) -> Vec<u8> {
-    let Some(key) = key else { return vec![NO_KEY] };
-    let mut prefix = Vec::with_capacity(key.len() + 32);
-    name::write_bytes(&mut prefix, key);
+    let mut prefix = Vec::new();
+    write_prefix(&mut prefix, key);
     prefix
+}
+
+fn write_prefix(name: &mut Vec<u8>, key: Option<&[u8]>) {
+    match key {
+        Some(key) => name::write_bytes(name, key),
+        None => name.push(NO_KEY),
+    }
 }
 
 /// Splits a name into its key, its piece and the rest.

@@ -49,7 +49,7 @@ pub fn update(
         let Some(key) = &event.record.key else { continue };
         // A copy, since the value shares the memory of its whole batch.
         let value = event.record.value.as_deref().map(bytes::Bytes::copy_from_slice);
-        copy.bytes = copy.bytes.saturating_add_signed(Shelf(shelf).swap(draft, key, value)?);
+        copy.bytes = copy.bytes.saturating_add_signed(Shelf(shelf).swap(draft, key, value)?.1);
     }
     let (count, partition) = (events.len(), &mut copy.partitions[partition]);
     if partition.offset == 0 {

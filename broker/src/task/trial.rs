@@ -28,11 +28,11 @@ use super::{
 };
 use crate::{
     Config,
-    budget::Budget,
+    budget::{Allowance, Budget},
     catalog::Catalog,
     controller::{bindings, deployment},
     guest::Compiler as _,
-    ledger::{Books, Draft, Keys, Ledger, Reader},
+    ledger::{Draft, Keys, Ledger, Reader},
     modules, records,
     store::View,
 };
@@ -72,7 +72,7 @@ impl crate::clock::Clock for AtomicI64 {
 impl<F: FnMut(Happening) -> anyhow::Result<()>> Trial<F> {
     /// The request has only names for its inputs, outputs and tables, and no backoff is waited for. Compiled code is kept in `cache`.
     pub fn new(request: DeployFunctionRequest, cache: PathBuf, now: i64, report: F) -> Result<Self> {
-        let memory = Budget::new(Config::memory_default().as_u64()).guests;
+        let Budget { guests: memory, caches, .. } = Budget::new(Config::memory_default().as_u64());
         let bind = |names: &[String], first| {
             Vec::from_iter((first..).zip(names).map(|(topic, name)| Binding {
                 topic,
@@ -106,8 +106,8 @@ impl<F: FnMut(Happening) -> anyhow::Result<()>> Trial<F> {
         deployment::check_start(&*guest)?;
 
         let (function, clock, mut ledger) = (Arc::new(function), Arc::new(AtomicI64::new(now)), Ledger::at(Keys(None)));
-        let (books, _) =
-            TaskBooks::load(&Draft::new(&mut ledger, View::default()), function.clone(), 0, clock.clone())?;
+        let (stored, allowance) = (Draft::new(&mut ledger, View::default()), Allowance::new(Arc::default(), caches));
+        let (books, _) = TaskBooks::load(&stored, function.clone(), 0, clock.clone(), allowance)?;
         let mut trial =
             Self { books, worker: Worker::new(guest), ledger, view: View::default(), clock, logs_from: 0, report };
         let single = |bindings: &[Binding]| bindings.iter().map(|bound| (bound.topic, 1)).collect();
@@ -218,8 +218,8 @@ impl<F: FnMut(Happening) -> anyhow::Result<()>> Trial<F> {
     ) -> anyhow::Result<T> {
         let mut draft = Draft::new(&mut self.ledger, self.view.clone());
         let done = work(&mut self.books, &mut self.worker, &mut draft)?;
-        let (changes, parcels) = draft.close(|tally| self.books.progress(tally));
-        self.view.absorb(changes);
+        let (patch, parcels) = draft.close(&mut self.books);
+        self.view.absorb(patch);
         self.ledger.mark_all_delivered();
 
         if self.logs_from < self.books.progress.log_end {

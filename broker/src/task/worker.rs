@@ -185,9 +185,9 @@ impl Attempt<'_, '_> {
         );
         if !due.is_empty() {
             let (mut merged, mut rest) = (Vec::with_capacity(events.len() + due.len()), events.iter().peekable());
-            for (time, timer) in &due {
-                merged.extend(std::iter::from_fn(|| rest.next_if(|record| record.watermark < *time)).cloned());
-                merged.push(timer.clone());
+            for &timer in &due {
+                merged.extend(std::iter::from_fn(|| rest.next_if(|record| record.watermark < timer.time)).cloned());
+                merged.push(timers.event_of(timer, progress)?);
             }
             merged.extend(rest.cloned());
             events = merged.into();
@@ -195,16 +195,16 @@ impl Attempt<'_, '_> {
         let taken = self.take(&events, None)?;
         let fired =
             events[..taken.unwrap_or(0)].iter().filter(|event| matches!(event.cause, Cause::Timer { .. })).count();
-        due.get(fired).into_iter().for_each(|&(time, _)| self.books.timers.put_back(Clock::Event, time));
+        self.books.timers.put_back(Clock::Event, &due[fired..]);
         Ok(taken.map(|taken| taken - fired))
     }
 
     fn ring(&mut self) -> Stepped {
         let TaskBooks { timers, progress, clock, .. } = &mut *self.books;
         let due = timers.due(self.draft, progress, Clock::Wall, clock.now(), self.guest.appetite())?;
-        let (times, events): (Vec<_>, Vec<_>) = due.into_iter().unzip();
+        let events = due.iter().map(|&timer| timers.event_of(timer, progress)).collect::<Result<Vec<_>>>()?;
         let taken = self.take(&events, None)?;
-        times.get(taken.unwrap_or(0)).into_iter().for_each(|&time| self.books.timers.put_back(Clock::Wall, time));
+        self.books.timers.put_back(Clock::Wall, &due[taken.unwrap_or(0)..]);
         Ok(taken.map(drop))
     }
 

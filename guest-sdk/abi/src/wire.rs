@@ -34,16 +34,19 @@ impl ItemWriter<'_> {
         ItemWriter(buffer).sized(fields);
     }
 
+    #[inline]
     pub fn u32(&mut self, number: u32) -> &mut Self {
         self.0.extend_from_slice(&number.to_le_bytes());
         self
     }
 
+    #[inline]
     pub fn u64(&mut self, number: u64) -> &mut Self {
         self.0.extend_from_slice(&number.to_le_bytes());
         self
     }
 
+    #[inline]
     pub fn bytes(&mut self, bytes: Option<&[u8]>) -> &mut Self {
         self.u32(bytes.map_or(ABSENT, |bytes| bytes.len() as u32));
         self.0.extend_from_slice(bytes.unwrap_or_default());
@@ -58,6 +61,7 @@ impl ItemWriter<'_> {
         });
     }
 
+    #[inline]
     fn sized(&mut self, fields: impl FnOnce(&mut ItemWriter)) {
         self.u32(0);
         let start = self.0.len();
@@ -81,14 +85,17 @@ impl<'a> Fields<'a> {
         })
     }
 
+    #[inline]
     pub fn u32(&mut self) -> Result<u32, Malformed> {
         self.array().map(u32::from_le_bytes)
     }
 
+    #[inline]
     pub fn u64(&mut self) -> Result<u64, Malformed> {
         self.array().map(u64::from_le_bytes)
     }
 
+    #[inline]
     pub fn bytes(&mut self) -> Result<Option<&'a [u8]>, Malformed> {
         match self.u32()? {
             ABSENT => Ok(None),
@@ -96,10 +103,12 @@ impl<'a> Fields<'a> {
         }
     }
 
+    #[inline]
     pub fn text(&mut self) -> Result<&'a str, Malformed> {
         str::from_utf8(self.sized()?.0).map_err(|_| Malformed("a name or message is not UTF-8"))
     }
 
+    #[inline]
     pub fn headers(&mut self) -> Result<Headers<'a>, Malformed> {
         let fields = self.sized()?;
         let mut unchecked = fields;
@@ -113,10 +122,12 @@ impl<'a> Fields<'a> {
         Ok((self.text()?, self.bytes()?))
     }
 
+    #[inline]
     fn sized(&mut self) -> Result<Self, Malformed> {
         self.bytes()?.map(Self).ok_or(Malformed("a required field is absent"))
     }
 
+    #[inline]
     fn array<const N: usize>(&mut self) -> Result<[u8; N], Malformed> {
         let (array, rest) = self.0.split_first_chunk().ok_or(Malformed("an item ends inside a number"))?;
         self.0 = rest;

@@ -8,7 +8,7 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 use cauce_client::{
-    Deployment,
+    Compression, Deployment,
     limits::MODULE_BYTES_MAX,
     v1::{Hold, RecordOrder},
 };
@@ -52,6 +52,9 @@ pub struct Options {
     /// A setting for the function's own code; repeat it for each
     #[arg(long, value_name = "KEY=VALUE", value_parser = setting)]
     set: Vec<(String, String)>,
+    /// How its outputs are stored: none, gzip, snappy, lz4 or zstd [default: none]
+    #[arg(long, value_name = "CODEC")]
+    compression: Option<Compression>,
     /// In which order it gets its records [default: arrival]
     #[arg(long, value_enum)]
     order: Option<Order>,
@@ -132,6 +135,7 @@ impl Options {
             Some(Order::EventTime) => RecordOrder::EventTime,
         };
         (self.set.into_iter().fold(deployment, |deployment, (name, value)| deployment.set(name, value)))
+            .compression(self.compression)
             .order(order)
             .lateness(self.lateness)
             .memory_bytes_max(self.max_memory)
