@@ -192,7 +192,11 @@ async fn one_client_cannot_take_all_connections_and_is_told_so() {
         let mut silent = TcpStream::connect(cluster.of_broker(1, listener)).await.unwrap();
         assert_eq!(silent.read(&mut [0]).await.unwrap(), 0, "one that never shakes hands is closed");
     }
+    // The larger is refused long before it has all been sent.
     let padding = format!("Padding: {}", "a".repeat(50_000));
-    let output = cluster.curl(None, "GET /health", &NONE).args(["--header", &padding]).output().unwrap();
-    assert!(output.stdout.starts_with(b"HTTP/1.1 431"), "{output:?}");
+    for headers in [1, 18] {
+        let mut curl = cluster.curl(None, "GET /health", &NONE);
+        let output = curl.args(["--header", &padding].repeat(headers)).output().unwrap();
+        assert!(output.stdout.starts_with(b"HTTP/1.1 431"), "{output:?}");
+    }
 }

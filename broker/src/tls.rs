@@ -33,7 +33,8 @@ use crate::{
 
 const HANDSHAKE_TIME_MAX: Duration = Duration::from_secs(3);
 const HANDSHAKES_MAX: usize = 512;
-const LINGER_BYTES_MAX: u64 = 64 << 10;
+const LINGER_BYTES_MAX: u64 = 4 << 20;
+const LINGER_TIME_MAX: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Audience {
@@ -163,17 +164,22 @@ async fn handshake(acceptor: TlsAcceptor, socket: TcpStream) -> Greeting {
     if socket.set_nodelay(true).is_err() {
         return Greeting::Abandoned;
     }
-    let (error, mut socket) = match acceptor.accept(socket).into_fallible().await {
+    let (error, socket) = match acceptor.accept(socket).into_fallible().await {
         Ok(connection) => return Greeting::Passed(connection.into()),
         Err((error, _)) if error.kind() != ErrorKind::InvalidData => return Greeting::Abandoned,
         Err(failure) => failure,
     };
     tracing::debug!(from = ?socket.peer_addr().ok(), %error, "refused a connection");
-    // Closing with unread bytes sends a reset, which can overtake the alert that tells the client why.
-    if socket.shutdown().await.is_ok() {
-        let _gone = tokio::io::copy(&mut socket.take(LINGER_BYTES_MAX), &mut tokio::io::sink()).await;
-    }
+    linger(socket).await;
     Greeting::Refused
+}
+
+/// Closes once the client has. Closing with unread bytes sends a reset, which can overtake the answer that says why.
+pub async fn linger(mut socket: TcpStream) {
+    if socket.shutdown().await.is_ok() {
+        let (mut unread, mut nowhere) = (socket.take(LINGER_BYTES_MAX), tokio::io::sink());
+        let _gone = timeout(LINGER_TIME_MAX, tokio::io::copy(&mut unread, &mut nowhere)).await;
+    }
 }
 
 pub fn address_of(connection: &TlsStream<TcpStream>) -> SocketAddr {

@@ -54,7 +54,7 @@ pub async fn serve(broker: Arc<Broker>, listener: Listener, calls: TaskTracker, 
     let (app, seats) = (app(broker), Seats::new(CONNECTIONS_MAX, CONNECTIONS_PER_ADDRESS_MAX));
     let standing_room = Seats::new(TURNED_AWAY_MAX, TURNED_AWAY_MAX / 2);
     let mut connections = pin!(listener.connections().take_until(closing.cancelled()));
-    while let Some(stream) = connections.next().await {
+    while let Some(mut stream) = connections.next().await {
         let (address, closing) = (tls::address_of(&stream), closing.clone());
         let (seat, app, keep_alive) = match (seats.take(&address.ip()), standing_room.take(&address.ip())) {
             (Ok(seat), _) => (seat, app.clone(), true),
@@ -64,13 +64,15 @@ pub async fn serve(broker: Arc<Broker>, listener: Listener, calls: TaskTracker, 
             _ => continue,
         };
         calls.spawn(async move {
-            converse(stream, app.layer(Extension::<SocketAddr>(address)), keep_alive, closing).await;
+            converse(&mut stream, app.layer(Extension::<SocketAddr>(address)), keep_alive, &closing).await;
+            // A refusal may have been sent before the whole request had come.
+            closing.run_until_cancelled(tls::linger(stream.into_inner().0)).await;
             drop(seat);
         });
     }
 }
 
-async fn converse(stream: TlsStream<TcpStream>, app: Router, keep_alive: bool, closing: CancellationToken) {
+async fn converse(stream: &mut TlsStream<TcpStream>, app: Router, keep_alive: bool, closing: &CancellationToken) {
     let mut http = http1::Builder::new();
     http.timer(TokioTimer::new())
         .header_read_timeout(HEAD_TIME_MAX)
