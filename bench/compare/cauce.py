@@ -41,12 +41,14 @@ class Cauce(Processor):
         wait_until("the tasks to run", lambda: sum(map(bool, self.runners())) == tasks)
 
     def prepare_kill(self) -> Callable[[], None]:
-        self.cluster.up()
         self.cluster.settle()
         # It then loses the leaders of its input too.
         leader = self.cluster.run("topic", "describe", INPUT)["partitions"][0]["leader"]
         wait_until("the task to run beside its input", lambda: self.runners() == [leader])
         return self.cluster.brokers[leader].kill
+
+    def revive(self) -> None:
+        self.cluster.up()
 
     def runners(self) -> list[int | None]:
         return [task["broker"] for task in self.cluster.run("group", "describe", FUNCTION)["partitions"]]

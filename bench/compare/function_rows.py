@@ -8,7 +8,6 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import NamedTuple
 
-from cluster import cpu_seconds
 from runner import MIB
 
 from . import settings
@@ -16,7 +15,7 @@ from .cauce import Cauce
 from .driver import parse_records
 from .kafka import Streams
 from .payments import FEATURES, STOLEN_SHARE, VELOCITY, Rule, Workload, cards_at_random
-from .process import memory_bytes
+from .process import cpu_seconds_of_survivors, memory_bytes
 from .results import Figure, Plan, Row, lead_goal
 from .settings import BULK_JVM, BULK_STREAMS, PAYMENTS_CLIENT, PROMPT_CLIENT, PROMPT_JVM, Jvm, Settings
 from .system import INPUT, OUTPUT, PARTITIONS, Contender, Processor, scratch_folder
@@ -63,9 +62,9 @@ class Pipeline:
         shift, self.time = self.time, self.time + work.span_ms()
         os.sync()
         parts = (self.system.pids(), [self.system.driver.process.child.pid])
-        before = [sum(map(cpu_seconds, pids)) for pids in parts]
+        before = list(map(cpu_seconds_of_survivors, parts))
         seconds, outputs = self.system.driver.pay((INPUT, OUTPUT), work.path, shift, rate, work.outputs, meanwhile)
-        system, driver = (sum(map(cpu_seconds, pids)) - used for pids, used in zip(parts, before))
+        system, driver = (cpu_seconds_of_survivors(pids) - used for pids, used in zip(parts, before))
         return Run(seconds, outputs, (system, driver))
 
     def checked(self, work: Workload, rate: int = 0, meanwhile: Callable[[], None] = lambda: None) -> Run:
@@ -128,9 +127,9 @@ def gap_after_kill(pipeline: Pipeline, trickle: Workload) -> float:
         time.sleep(KILL_SECOND)
         kill()
 
-    arrivals = [
-        output.arrival_us for output in parse_records(pipeline.checked(trickle, FAILOVER_RATE, kill_soon).outputs)
-    ]
+    run = pipeline.checked(trickle, FAILOVER_RATE, kill_soon)
+    pipeline.system.revive()
+    arrivals = [output.arrival_us for output in parse_records(run.outputs)]
     # The kill comes a little after its second, by the driver's clock.
     return max(later - earlier for earlier, later in itertools.pairwise(arrivals) if later > KILL_SECOND * 1e6) / 1000
 

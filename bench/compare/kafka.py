@@ -92,9 +92,11 @@ class Streams(Kafka, Processor):
         wait_until("Streams to run its tasks", self.is_whole, 300)
 
     def prepare_kill(self) -> Callable[[], None]:
-        self.instances = [it if it.child.poll() is None else self.launch(at) for at, it in enumerate(self.instances)]
         wait_until("the standby to catch up", self.is_whole, 300)
         return next(instance for instance in self.instances if instance.ask()["active"]).kill
+
+    def revive(self) -> None:
+        self.instances = [it if it.child.poll() is None else self.launch(at) for at, it in enumerate(self.instances)]
 
     def launch(self, number: int) -> Process:
         name = self.folder / f"streams-{number}"

@@ -11,7 +11,7 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
 
-from cluster import TARGET, Failure
+from cluster import TARGET, Failure, cpu_seconds
 
 PROGRAMS = TARGET / "bench/programs"
 ANSWER_SECONDS_MAX = 900
@@ -73,6 +73,14 @@ def memory_bytes(pids: Iterable[int]) -> int:
     """Pages that the processes share, such as their code, are counted once."""
     rollups = (Path(f"/proc/{pid}/smaps_rollup").read_text() for pid in pids)
     return sum(int(rollup.partition("\nPss:")[2].split()[0]) << 10 for rollup in rollups)
+
+
+def cpu_seconds_of_survivors(pids: Iterable[int]) -> float:
+    seconds = 0.0
+    for pid in pids:
+        with suppress(FileNotFoundError, ProcessLookupError):
+            seconds += cpu_seconds(pid)
+    return seconds
 
 
 def compiler_seconds(pids: Iterable[int]) -> float:

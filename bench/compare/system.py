@@ -36,7 +36,11 @@ class Processor(Log):
 
     @abstractmethod
     def prepare_kill(self) -> Callable[[], None]:
-        """Makes the system whole and ready to fail over. Returns what kills the process that runs its only task."""
+        """Waits until it is ready to fail over. Returns what kills the process that runs its only task."""
+
+    @abstractmethod
+    def revive(self) -> None:
+        """Starts what has been killed."""
 
 
 S_co = TypeVar("S_co", bound=Log, covariant=True)
