@@ -69,12 +69,27 @@ fn ride_out_kills(library: Library, settings: &str) {
         });
         cluster.up();
     }
-    let mut consumed = first.stop();
-    eventually("the other member takes over", || shares(&cluster, "g") == [6]);
-    drop(stop);
-    let count = feeder.join().unwrap();
-    producers.into_iter().for_each(|producer| drop(producer.finish()));
-    cluster.wait("g");
+    let leave = || {
+        let consumed = first.stop();
+        eventually("the other member takes over", || shares(&cluster, "g") == [6]);
+        consumed
+    };
+    let drain = || {
+        drop(stop);
+        let count = feeder.join().unwrap();
+        producers.into_iter().for_each(|producer| drop(producer.finish()));
+        cluster.wait("g");
+        count
+    };
+    let (count, mut consumed) = if library == Library::Kcat {
+        // kcat commits a record that reaches it just after a signal, but does not print it. So it leaves when none can.
+        (drain(), leave())
+    } else {
+        let consumed = leave();
+        (drain(), consumed)
+    };
+    cluster.produce("t", (0..6).map(|partition| json!({"partition": partition, "key": "last", "value": "0"})));
+    eventually("it reads every partition", || second.lines().iter().filter(|it| it.ends_with(" last:0")).count() == 6);
     consumed.extend(second.stop());
 
     let stored = cluster.consume("t");
@@ -82,7 +97,9 @@ fn ride_out_kills(library: Library, settings: &str) {
     let show = |it| format!("{}:{}", text(it, "key"), text(it, "value"));
     let lines =
         BTreeSet::from_iter(stored.iter().map(|it| format!("{} {} {}", it["partition"], it["offset"], show(it))));
-    assert!(BTreeSet::from_iter(consumed) == lines, "the group has read all that is stored");
+    let consumed = BTreeSet::from_iter(consumed);
+    let (unread, unstored) = (&lines - &consumed, &consumed - &lines);
+    assert!(unread.is_empty() && unstored.is_empty(), "not read: {unread:?}; read, but not stored: {unstored:?}");
     let mut by_key = BTreeMap::<String, Vec<u64>>::new();
     stored.iter().for_each(|it| by_key.entry(text(it, "key")).or_default().push(text(it, "value").parse().unwrap()));
     for (producer, key) in (0..2).flat_map(|producer| (0..50).map(move |key| (producer, key))) {

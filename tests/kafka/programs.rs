@@ -59,7 +59,8 @@ impl Programs {
             Library::Confluent => Command::new(&self.python),
             Library::Kcat => {
                 let mut kcat = Command::new("kcat");
-                kcat.arg("-F").arg(file);
+                // Without -E it exits once it has seen each broker go down, even if they have come back since.
+                kcat.args(["-E", "-F"]).arg(file);
                 match settings.split(' ').find_map(|setting| setting.strip_prefix("group.id=")) {
                     Some(group) => kcat.args(["-u", "-f", "%p %o %k:%s\n", "-G", group, topic]),
                     None => kcat.args(["-P", "-K:", "-t", topic]),
