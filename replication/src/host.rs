@@ -192,6 +192,14 @@ impl Host {
         }
     }
 
+    /// Spares a group the messages that tell followers of each commit at once. It suits one that is read only on its leader, or
+    /// after a [confirmation](Self::confirm).
+    pub fn hush(&mut self, group: GroupId) {
+        if let Some(group) = self.groups.get_mut(&group) {
+            group.is_hushed = true;
+        }
+    }
+
     pub fn standing(&self, group: GroupId) -> Option<Standing> {
         self.groups.get(&group).map(|group| group.standing(&self.peers))
     }

@@ -62,6 +62,9 @@ pub struct Message {
     /// On an append: the leader has nothing before it, so a follower that does not match needs a snapshot.
     #[prost(bool, tag = "14")]
     pub(crate) from_floor: bool,
+    /// On an append: it only says what is committed, and is not to be answered.
+    #[prost(bool, tag = "15")]
+    pub(crate) is_notice: bool,
 }
 
 #[derive(Clone, PartialEq, prost::Message)]
@@ -115,6 +118,7 @@ impl Message {
             context: message.context,
             entries: entries.into_iter().map(entry).collect(),
             from_floor: false,
+            is_notice: false,
         }
     }
 
@@ -231,6 +235,7 @@ mod tests {
                     context: vec![0; rng.usize(..13)].into(),
                     entries: vec![entry; rng.usize(..3)],
                     from_floor: rng.bool(),
+                    is_notice: rng.bool(),
                 };
                 *if host.handle_message(from, message).is_ok() { &mut accepted } else { &mut refused } += 1;
                 host.tick();

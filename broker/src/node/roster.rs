@@ -138,6 +138,9 @@ impl Node {
             self.replicas.insert(group, Replica::new(group, id, &settings, machine, 0, &self.directory));
         }
         self.host.aim(group, placement::aim(placement));
+        if matches!(role, Role::Task(..)) {
+            self.host.hush(group);
+        }
         let replica = self.replicas.get_mut(&group).expect("it has just been provided");
         if std::mem::replace(&mut replica.segment_bytes, segment_bytes) != segment_bytes {
             self.host.write(group, Op::SegmentBytes(segment_bytes));

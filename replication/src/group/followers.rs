@@ -1,4 +1,5 @@
-//! What a leader does for followers that are behind: read for them, keep entries for them, or send them for a snapshot.
+//! What a leader does for its followers beyond Raft: tell them of commits, read and keep entries for those that are behind, or
+//! send them for a snapshot.
 
 use cauce_storage::{Entry, Op};
 use raft::{
@@ -7,7 +8,9 @@ use raft::{
 };
 
 use super::Group;
-use crate::{Action, CatchUp, Message, ReplicaId, broker_of, host::Output, message::to_raft_entry, peers::Peers};
+use crate::{
+    Action, CatchUp, Message, Position, ReplicaId, broker_of, host::Output, message::to_raft_entry, peers::Peers,
+};
 
 /// Entries read from disk come as full messages and as fast as they are asked for, so few may be in flight.
 const CATCH_UPS_IN_FLIGHT_MAX: usize = 4;
@@ -64,15 +67,28 @@ impl Group {
     /// Raft has nothing to say to a follower that needs entries from below the floor. This asks whether it has the entry
     /// at the floor, which it will have once it has installed a snapshot.
     pub(super) fn beckon(&self, out: &mut Output) {
-        let (raft, floor) = (&self.node.raft, self.node.store().floor());
+        let floor = self.node.store().floor();
         for (to, _) in self.followers().filter(|(_, progress)| progress.next_idx <= floor) {
-            let log_term = raft.raft_log.term(floor).expect("the floor's term is kept");
-            let (msg_type, from, term) = (MessageType::MsgAppend, raft.id, raft.term);
-            let probe = eraftpb::Message { msg_type, from, to, term, index: floor, log_term, ..Default::default() };
-            let mut message = Message::from_raft(self.id, probe);
+            let term = self.node.raft.raft_log.term(floor).expect("the floor's term is kept");
+            let mut message = self.empty_append(to, Position { term, index: floor }, 0);
             message.from_floor = true;
             out.actions.push_back(Action::Send { to: broker_of(to), message });
         }
+    }
+
+    /// Lets followers serve what has just been committed. To Raft this is an append whose answer is lost.
+    pub(super) fn tell_commit(&self, last: Position, out: &mut Output) {
+        for (to, _) in self.followers() {
+            let mut message = self.empty_append(to, last, last.index);
+            message.is_notice = true;
+            out.actions.push_back(Action::Send { to: broker_of(to), message });
+        }
+    }
+
+    fn empty_append(&self, to: ReplicaId, Position { term: log_term, index }: Position, commit: u64) -> Message {
+        let (msg_type, from, term) = (MessageType::MsgAppend, self.node.raft.id, self.node.raft.term);
+        let append = eraftpb::Message { msg_type, from, to, term, index, log_term, commit, ..Default::default() };
+        Message::from_raft(self.id, append)
     }
 
     /// Whether it is this group's turn to skip a heartbeat, and no follower lacks anything.

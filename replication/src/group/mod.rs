@@ -32,6 +32,8 @@ pub(crate) struct Group {
     /// The round that makes it durable, unless it was from the start.
     membership_round: Option<u64>,
     pub aim: Aim,
+    /// Whether followers can wait for the next append or heartbeat to hear of a commit.
+    pub is_hushed: bool,
     /// The last change of membership that this replica proposed.
     change: Position,
     /// As last reported.
@@ -96,6 +98,8 @@ impl Group {
             heartbeat_tick: ELECTION_TICKS - 1,
             pre_vote: true,
             check_quorum: true,
+            // Raft would have each follower answer it. See `tell_commit`.
+            skip_bcast_commit: true,
             max_size_per_msg: APPEND_BYTES_MAX as u64,
             max_inflight_msgs: APPENDS_IN_FLIGHT_MAX,
             ..Config::default()
@@ -113,6 +117,7 @@ impl Group {
             membership,
             membership_round,
             aim: Aim::default(),
+            is_hushed: false,
             change: Position::default(),
             leadership: Leadership::default(),
             term_applied: 0,
@@ -145,7 +150,7 @@ impl Group {
         unfit: bool,
         out: &mut Output,
     ) -> Result<(), BadMessage> {
-        let (raft, from_floor) = (&self.node.raft, message.from_floor);
+        let (raft, &Message { from_floor, is_notice, .. }) = (&self.node.raft, &message);
         let (message, log) = (message.into_raft()?, &raft.raft_log);
         let (from, kind) = (message.from, message.get_msg_type());
         if broker_of(from) != sender || from == raft.id {
@@ -175,9 +180,13 @@ impl Group {
             out.actions.push_back(Action::Outrun { group: self.id });
             return Ok(());
         }
+        let unsent = raft.msgs.len();
         match self.node.step(message) {
             Ok(()) | Err(raft::Error::StepPeerNotFound) => {}
             Err(_) => return Err(BadMessage("Raft refused it")),
+        }
+        if is_notice {
+            self.node.raft.msgs.truncate(unsent);
         }
         if let Some(progress) = self.node.raft.mut_prs().get_mut(from) {
             // A late rejection can move it back, and raft 0.7 would then probe below what is known to match.
@@ -279,6 +288,10 @@ impl Group {
     fn apply(&mut self, committed: &[eraftpb::Entry], out: &mut Output) {
         let Some(last) = committed.last() else { return };
         let entries: Vec<_> = committed.iter().map(from_raft_entry).collect();
+        // A follower that is being removed gets no further heartbeat.
+        if !self.is_hushed || entries.iter().any(|entry| entry.envelope.kind == KIND_MEMBERSHIP) {
+            self.tell_commit(Position { term: last.term, index: last.index }, out);
+        }
         for entry in entries.iter().filter(|entry| entry.envelope.kind == KIND_MEMBERSHIP) {
             self.adopt(Membership::of_entry(entry).expect("memberships are checked on the way in"), out);
         }

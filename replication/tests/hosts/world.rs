@@ -50,7 +50,7 @@ impl Broker {
 }
 
 impl World {
-    /// Group `g` prefers broker `g % 3 + 1`.
+    /// Group `g` prefers broker `g % 3 + 1`. The odd ones begin hushed.
     pub fn new(groups: GroupId, seed: u64) -> Self {
         let mut rng = fastrand::Rng::with_seed(seed);
         let brokers = BROKERS.map(|id| {
@@ -61,6 +61,9 @@ impl World {
             for group in 0..groups {
                 let voters = (0..3).map(|rank| BROKERS[(group + rank) as usize % 3].into()).collect();
                 broker.host.create(group, id.into(), Membership::new(voters), 4000);
+                if group % 2 == 1 {
+                    broker.host.hush(group);
+                }
             }
             broker
         });
