@@ -3,6 +3,7 @@
 use std::{
     fs,
     io::{self, ErrorKind, IoSlice},
+    ops::Range,
     os::unix::fs::FileExt,
     path::{Path, PathBuf},
 };
@@ -52,6 +53,10 @@ pub trait DiskFile: Send + Sync {
     fn write(&self, position: u64, parts: &[&[u8]]) -> io::Result<()>;
     fn truncate(&self, size: u64) -> io::Result<()>;
     fn sync(&self) -> io::Result<()>;
+    /// Begins to write these bytes out, so that a later sync has less to wait for. It promises nothing.
+    fn hasten(&self, _bytes: Range<u64>) -> io::Result<()> {
+        Ok(())
+    }
     /// Fails if writing it back has failed since it was last synced or checked.
     fn check(&self) -> io::Result<()> {
         self.sync()
@@ -97,6 +102,10 @@ impl File {
 
     pub fn sync(&self) -> Result<()> {
         self.inner.sync().map_err(Error::io("sync", &self.path))
+    }
+
+    pub fn hasten(&self, bytes: Range<u64>) -> Result<()> {
+        self.inner.hasten(bytes).map_err(Error::io("sync", &self.path))
     }
 
     pub fn check(&self) -> Result<()> {
@@ -198,15 +207,27 @@ impl DiskFile for fs::File {
         self.sync_data()
     }
 
+    /// It does not wait, and so leaves any error of the writing for the sync to report.
+    #[cfg(target_os = "linux")]
+    fn hasten(&self, bytes: Range<u64>) -> io::Result<()> {
+        sync_file_range(self, bytes, libc::SYNC_FILE_RANGE_WRITE)
+    }
+
     /// Unlike a sync, it does not have the device flush its cache once more.
     #[cfg(target_os = "linux")]
-    #[allow(unsafe_code)]
     fn check(&self) -> io::Result<()> {
-        use std::os::fd::AsRawFd;
-        // SAFETY: it takes no pointer, and the file is open.
-        match unsafe { libc::sync_file_range(self.as_raw_fd(), 0, 0, libc::SYNC_FILE_RANGE_WAIT_BEFORE) } {
-            0 => Ok(()),
-            _ => Err(io::Error::last_os_error()),
-        }
+        sync_file_range(self, 0..0, libc::SYNC_FILE_RANGE_WAIT_BEFORE)
+    }
+}
+
+/// An empty range goes on to the end of the file.
+#[cfg(target_os = "linux")]
+#[allow(unsafe_code)]
+fn sync_file_range(file: &fs::File, Range { start, end }: Range<u64>, flags: libc::c_uint) -> io::Result<()> {
+    use std::os::fd::AsRawFd;
+    // SAFETY: it takes no pointer, and the file is open.
+    match unsafe { libc::sync_file_range(file.as_raw_fd(), start as _, (end - start) as _, flags) } {
+        0 => Ok(()),
+        _ => Err(io::Error::last_os_error()),
     }
 }

@@ -18,6 +18,8 @@ use crate::{
 /// Holds the log's id, the first index, and the offset at which the segment begins.
 const PREAMBLE: Preamble<3> = Preamble { magic: *b"CAUCESEG", version: 1 };
 pub(crate) const SCAN_BYTES: usize = 256 << 10;
+/// A segment goes to the disk in stretches of this size as they fill, so that no sync has megabytes to write.
+const STRETCH_BYTES: u64 = 128 << 10;
 
 /// What is kept in memory about a segment.
 #[derive(Clone, Copy, Debug)]
@@ -181,6 +183,10 @@ impl SegmentWriter {
         let parts = mem::take(&mut self.staged);
         let position = mem::replace(&mut self.written, self.end.position);
         self.file.write(position, &parts.iter().map(|part| &part[..]).collect::<Vec<_>>())?;
+        let [start, end] = [position, self.written].map(|position| position - position % STRETCH_BYTES);
+        if start < end {
+            self.file.hasten(start..end)?;
+        }
         self.index.flush_if_due()?;
         Ok(Some(Written { position, parts }))
     }
