@@ -37,6 +37,10 @@ impl Attempt<'_, '_> {
         let (events, free) = self.sift(events);
         let Some(mut effects) = self.run(&free, 1)? else { return Ok(None) };
         let (mut done, mut taken) = (effects.done, 0);
+        self.books.timers.cache.prefetch(events.iter().filter_map(|event| match &event.cause {
+            Cause::Timer { name, .. } => Some((&event.record.key, name.as_bytes())),
+            Cause::Record { .. } => None,
+        }));
         for event in events {
             let replay = replays.map(|positions| positions[taken]);
             let mut has_failed = false;
@@ -144,6 +148,7 @@ impl Attempt<'_, '_> {
         if events.is_empty() {
             return Ok(Some(Effects::default()));
         }
+        self.books.values.lock().prefetch(events.iter().map(|event| (&event.record.key, &[][..])));
         let states: Arc<dyn StateView> =
             Arc::new(States::new(self.draft.clone(), self.books.values.clone(), &self.books.progress));
         match self.guest.run(Run { partition: self.books.partition, events, attempt }, &states) {
@@ -157,6 +162,7 @@ impl Attempt<'_, '_> {
     fn keep(&mut self, effects: Effects) -> Result<()> {
         let (now, TaskBooks { function, progress, values, timers, .. }) = (self.books.clock.now(), &mut *self.books);
         states::write(self.draft, values, progress, &effects)?;
+        timers.cache.prefetch(effects.timers.iter().map(|timer| (&timer.key, &timer.name[..])));
         for timer in &effects.timers {
             timers.set(self.draft, progress, (&timer.key, &timer.name), timer.alarm, now)?;
         }

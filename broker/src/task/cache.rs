@@ -2,13 +2,13 @@
 //!
 //! A change is made only here. It goes into the entry when that is closed, so a key is written once however often it has changed.
 
-use std::mem;
+use std::{hash::BuildHasher, hint::black_box, mem};
 
 use bytes::Bytes;
 use cauce_proto::Result;
 use cauce_runtime::Key;
 use foldhash::fast::RandomState;
-use indexmap::IndexMap;
+use indexmap::{IndexMap, map::RawEntryApiV1};
 use smallvec::SmallVec;
 
 use super::{
@@ -62,6 +62,22 @@ impl<T> Default for Cache<T> {
 }
 
 impl<T: Cached> Cache<T> {
+    /// Draws the cells that are about to be used into the processor's cache. In loops as tight as the last two, the misses
+    /// overlap instead of following one another.
+    pub fn prefetch<'a>(&mut self, names: impl Iterator<Item = (&'a Key, &'a [u8])>) {
+        let Self { cells, scratch, .. } = self;
+        let hashes = Vec::from_iter(names.map(|(key, rest)| {
+            scratch.clear();
+            states::write_name(scratch, key, T::PIECE, rest);
+            cells.hasher().hash_one(&scratch[..])
+        }));
+        let ids =
+            Vec::from_iter(hashes.iter().filter_map(|&hash| cells.raw_entry_v1().index_from_hash(hash, |_| true)));
+        for (name, cell) in ids.into_iter().filter_map(|id| cells.get_index(id)) {
+            black_box((name.first().copied(), cell.contents.as_ref().map(T::size), cell.is_changed));
+        }
+    }
+
     /// Reads the shelf if need be.
     pub fn find(&mut self, stored: &Reader, shelf: Shelf, key: &Key, rest: &[u8]) -> Result<CellId> {
         let mut name = mem::take(&mut self.scratch);
