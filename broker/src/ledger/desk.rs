@@ -13,14 +13,14 @@ use tokio::{
     time::{Instant, sleep, sleep_until},
 };
 
-use super::{Courier, Draft, Keys, Ledger, Parcels, Reply};
+use super::{Courier, Draft, Keys, Ledger, Parcels, Reply, Sequel};
 use crate::{
     broker::{Broker, blocking, blocking_behind},
     node::Published,
-    store::{Commit, PatchBuilder, Session},
+    store::{Commit, Patch, PatchBuilder, Session},
 };
 
-/// How long deliveries wait to be recorded along with some other entry.
+/// How long deliveries, and changes with nothing to deliver, wait to be recorded along with some other entry.
 const SWEEP_DELAY: Duration = Duration::from_millis(20);
 
 /// How long a draft takes sequels for.
@@ -54,8 +54,20 @@ pub struct Desk<B> {
     courier: Courier,
     orders: mpsc::Receiver<(Order, Reply)>,
     sweep_at: Option<Instant>,
-    /// Present while a draft is set aside, with its parcels. A sweep is then planned, to close it.
-    aside: Option<Parcels>,
+    /// A sweep is planned for as long as there is one, to close it.
+    aside: Option<Aside>,
+}
+
+enum Drafted {
+    Closed(Patch),
+    /// For at most this long in all.
+    SetAside(Duration),
+}
+
+/// A draft that is waiting for a sequel.
+struct Aside {
+    since: Instant,
+    parcels: Parcels,
 }
 
 /// An entry that has not committed yet, and what it releases.
@@ -122,32 +134,38 @@ impl<B: Books> Desk<B> {
         self.courier.has_room()
     }
 
-    /// Drafts an entry, and proposes it if it changes anything and has no sequel. An error ends the desk.
+    /// Drafts an entry, and proposes it if it changes anything and waits for no sequel. An error ends the desk.
     pub async fn post<T: Send + 'static>(
         &mut self,
         work: impl FnOnce(&mut B, &mut Draft) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         let (books, view) = (self.books.clone(), self.session.view());
+        let has_parcels = self.aside.as_ref().is_some_and(|aside| !aside.parcels.is_empty());
         let draft = move || {
             let (books, ledger) = &mut *books.lock();
             let mut draft = Draft::new(ledger, view);
             let done = work(books, &mut draft)?;
-            if draft.has_sequel {
-                return Ok((done, None, draft.set_aside()));
-            }
-            let (patch, parcels) = draft.close(books);
-            Ok((done, Some(patch), parcels))
+            let patience = match draft.sequel {
+                Sequel::Certain => SEQUELS_TIME_MAX,
+                Sequel::Possible if !has_parcels && !draft.has_parcels() => SWEEP_DELAY,
+                _ => {
+                    let (patch, parcels) = draft.close(books);
+                    return Ok((done, Drafted::Closed(patch), parcels));
+                }
+            };
+            Ok((done, Drafted::SetAside(patience), draft.set_aside()))
         };
-        let (done, patch, own) = if B::RUNS_GUESTS { blocking_behind(draft).await } else { blocking(draft).await }?;
+        let (done, drafted, own) = if B::RUNS_GUESTS { blocking_behind(draft).await } else { blocking(draft).await }?;
         self.courier.expect(&own);
-        let mut parcels = self.aside.take().unwrap_or_else(|| {
-            self.sweep_at = Some(Instant::now() + SEQUELS_TIME_MAX);
-            Vec::new()
-        });
+        let Aside { since, mut parcels } =
+            self.aside.take().unwrap_or_else(|| Aside { since: Instant::now(), parcels: Vec::new() });
         parcels.extend(own);
-        let Some(patch) = patch else {
-            self.aside = Some(parcels);
-            return Ok(done);
+        let patch = match drafted {
+            Drafted::Closed(patch) => patch,
+            Drafted::SetAside(patience) => {
+                (self.sweep_at, self.aside) = (Some(since + patience), Some(Aside { since, parcels }));
+                return Ok(done);
+            }
         };
         self.sweep_at = None;
         if !patch.is_empty() {

@@ -15,8 +15,17 @@ pub struct Draft<'a> {
     reader: Reader,
     bytes: usize,
     parcels: Parcels,
-    /// Set it if more is about to be added, which may then go into the same entry.
-    pub has_sequel: bool,
+    pub sequel: Sequel,
+}
+
+/// Whether more may go into the same entry.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Sequel {
+    None,
+    /// Nothing more is known of, so the entry waits only if it has nothing to deliver.
+    Possible,
+    /// More is about to be added.
+    Certain,
 }
 
 impl Deref for Draft<'_> {
@@ -32,7 +41,7 @@ impl<'a> Draft<'a> {
     pub fn new(ledger: &'a mut Ledger, view: View) -> Self {
         let ((changes, bytes), mut reader) = (mem::take(&mut ledger.aside), Reader::new(ledger.keys, view));
         reader.changes = changes;
-        Self { reader, bytes, ledger, parcels: Vec::new(), has_sequel: false }
+        Self { reader, bytes, ledger, parcels: Vec::new(), sequel: Sequel::None }
     }
 
     /// At least the size of its changes.
@@ -78,6 +87,10 @@ impl<'a> Draft<'a> {
         self.set_raw(Space::Sequences, &place.to_key(), Some(next));
         self.put(Space::Outbox, serial, &parcel);
         self.parcels.push((serial, parcel));
+    }
+
+    pub(super) fn has_parcels(&self) -> bool {
+        !self.parcels.is_empty()
     }
 
     /// Leaves its changes to the next draft. Returns its own parcels.

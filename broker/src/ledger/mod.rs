@@ -26,7 +26,7 @@ use prost::Message;
 
 pub use courier::Courier;
 pub use desk::{Books, Desk, Event, due, while_leading};
-pub use draft::Draft;
+pub use draft::{Draft, Sequel};
 pub use letters::{Verdict, is_full, obstacle};
 pub use mail::{Mailboxes, Reply};
 pub use reader::Reader;

@@ -22,7 +22,7 @@ use crate::{
     broker::Broker,
     budget::Allowance,
     catalog::Catalog,
-    ledger::{Courier, Desk, Draft, Event, Keys, due},
+    ledger::{Courier, Desk, Draft, Event, Keys, Sequel, due},
     modules,
     store::Session,
 };
@@ -187,8 +187,10 @@ impl Runner {
             let backlog = &mut work.supply.as_mut().expect("a step has its turn").backlog;
             let known = backlog.as_ref().map(|backlog| (backlog.feed, backlog.end));
             let has_run = work.worker.step(books, draft, backlog)?;
-            // A task that is behind catches up sooner with fewer entries. One that is not commits at once.
-            draft.has_sequel = has_run && books.is_behind(&draft.tally(), known) && books.has_room_in(draft);
+            // A task that is behind catches up sooner with fewer entries. One that is not commits its outputs at once.
+            if has_run && books.has_room_in(draft) {
+                draft.sequel = if books.is_behind(&draft.tally(), known) { Sequel::Certain } else { Sequel::Possible };
+            }
             Ok((has_run, work))
         };
         let (has_run, mut work) = seated(&mut seat, self.desk.post(step)).await?;
