@@ -26,6 +26,8 @@ pub async fn run(config: &Path) -> Result<()> {
         tracing::warn!(%error, "cannot raise the limit on open files, which bounds the number of partitions");
     }
 
+    let config = Config::load(config)?;
+    crate::memory::release_large_buffers(config.memory);
     crate::memory::release_when_idle()?;
 
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
@@ -37,7 +39,7 @@ pub async fn run(config: &Path) -> Result<()> {
             _ = interrupt.recv() => {}
         }
     });
-    match cauce_broker::run(Config::load(config)?, &mut shutdown).await? {
+    match cauce_broker::run(config, &mut shutdown).await? {
         Ended::Stopped => Ok(()),
         Ended::ForRestart if timeout(RESTART_DELAY, shutdown).await.is_ok() => Ok(()),
         Ended::ForRestart => {
