@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -109,6 +110,12 @@ class Cluster:
             )
             for broker in self.run("dev", "up", "--dir", self.folder)["brokers"]
         }
+
+    def set_memory(self, budget: str) -> None:
+        self.run("dev", "down", "--dir", self.folder)
+        for config in (broker.config for broker in self.brokers.values()):
+            config.write_text(re.sub(r"(?m)^memory = .*", f'memory = "{budget}"', config.read_text()))
+        self.up()
 
     def check_alive(self) -> None:
         for broker in self.run("dev", "status", "--dir", self.folder)["brokers"]:

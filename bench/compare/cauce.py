@@ -17,9 +17,13 @@ FUNCTION = "rule"
 
 
 class Cauce(Processor):
-    def __init__(self, stack: ExitStack, kafka_client: tuple[Settings, Jvm] | None = None, codec: str = "none") -> None:
+    def __init__(
+        self, stack: ExitStack, kafka_client: tuple[Settings, Jvm] | None = None, codec: str = "none", memory: str = ""
+    ) -> None:
         self.codec = codec
         self.cluster = stack.enter_context(throwaway())
+        if memory:
+            self.cluster.set_memory(memory)
         self.folder, context = self.cluster.folder, self.cluster.folder / "context.toml"
         if kafka_client is None:
             self.driver = Driver(

@@ -15,7 +15,7 @@ from .cauce import Cauce
 from .driver import parse_records
 from .kafka import Streams
 from .payments import FEATURES, STOLEN_SHARE, VELOCITY, Rule, Workload, cards_at_random
-from .process import cpu_seconds_of_survivors, memory_bytes
+from .process import cpu_seconds_of_survivors, memory_bytes, thread_seconds, thread_seconds_since
 from .results import Figure, Plan, Row, lead_goal
 from .settings import BULK_JVM, BULK_STREAMS, PAYMENTS_CLIENT, PROMPT_CLIENT, PROMPT_JVM, Jvm, Settings
 from .system import INPUT, OUTPUT, PARTITIONS, Contender, Processor, scratch_folder
@@ -26,9 +26,13 @@ FEATURE_STEP_MS = 2592
 ALERT_RATE, ALERT_SECONDS = 2000, 15
 FAILOVER_KEYS, FAILOVER_RATE, FAILOVER_SECONDS, KILL_SECOND = 1_000_000, 500, 6, 3
 REST_SECONDS = 10
+THREADS = ("guest", "tokio-rt-worker", "log-writer", "raft", "checkpointer", "rocksdb")
 
 CAUCE: Contender[Processor] = Contender("Cauce", Cauce)
 BULK_CAUCE: Contender[Processor] = Contender("Cauce", lambda stack: Cauce(stack, codec=settings.PAYMENTS_CODEC))
+LEAN_CAUCE: Contender[Processor] = Contender(
+    "Cauce", lambda stack: Cauce(stack, codec=settings.PAYMENTS_CODEC, memory=settings.LEAN_CAUCE_MEMORY)
+)
 STREAMS = "Kafka Streams"
 
 
@@ -47,6 +51,8 @@ class Run(NamedTuple):
     outputs: bytes
     # Of the system, and of its driver.
     cpu_seconds: tuple[float, float]
+    # The first of those, by the names of the threads.
+    thread_seconds: dict[str, float]
 
 
 class Pipeline:
@@ -62,10 +68,10 @@ class Pipeline:
         shift, self.time = self.time, self.time + work.span_ms()
         os.sync()
         parts = (self.system.pids(), [self.system.driver.process.child.pid])
-        before = list(map(cpu_seconds_of_survivors, parts))
+        before, threads = list(map(cpu_seconds_of_survivors, parts)), thread_seconds(parts[0])
         seconds, outputs = self.system.driver.pay((INPUT, OUTPUT), work.path, shift, rate, work.outputs, meanwhile)
         system, driver = (cpu_seconds_of_survivors(pids) - used for pids, used in zip(parts, before))
-        return Run(seconds, outputs, (system, driver))
+        return Run(seconds, outputs, (system, driver), thread_seconds_since(threads, parts[0]))
 
     def checked(self, work: Workload, rate: int = 0, meanwhile: Callable[[], None] = lambda: None) -> Run:
         run = self.run(work, rate, meanwhile)
@@ -83,12 +89,15 @@ def measure(plan: Plan, contender: Contender[Processor], work: Workload, rate: i
 def throughput(plan: Plan, title: str, work: Workload, goal: float) -> Row:
     rates = Figure(title, "events/s", True)
     costs = [Figure(f"CPU of the {part}", "µs an event", False) for part in ("system", "driver")]
+    threads = Figure("CPU of Cauce's threads", "µs an event", False)
     for contender in (BULK_CAUCE, streams(BULK_STREAMS, PAYMENTS_CLIENT, BULK_JVM)):
         runs = measure(plan, contender, work)
         rates.add(contender.name, [work.payments / run.seconds for run in runs])
         for figure, used in zip(costs, zip(*(run.cpu_seconds for run in runs))):
             figure.add(contender.name, [1e6 * seconds / work.payments for seconds in used])
-    return Row(rates.lead(STREAMS), [lead_goal(rates, STREAMS, goal)], [rates, *costs])
+        for name in THREADS if contender is BULK_CAUCE else ():
+            threads.add(name, [1e6 * run.thread_seconds[name] / work.payments for run in runs])
+    return Row(rates.lead(STREAMS), [lead_goal(rates, STREAMS, goal)], [rates, *costs, threads])
 
 
 def fraud_throughput(plan: Plan) -> Row:
@@ -183,7 +192,7 @@ def idle_and_peak_memory(plan: Plan, contender: Contender[Processor], work: Work
 def memory(plan: Plan) -> Row:
     figures = [Figure(f"Memory, {state}", "MiB", False) for state in ("idle", "loaded")]
     with workload(VELOCITY, cards_at_random(plan.scaled(FRAUD_PAYMENTS), STOLEN_SHARE)) as work:
-        for contender in (BULK_CAUCE, streams(BULK_STREAMS, PAYMENTS_CLIENT, settings.LEAN_JVM)):
+        for contender in (LEAN_CAUCE, streams(BULK_STREAMS, PAYMENTS_CLIENT, settings.LEAN_JVM)):
             for figure, sizes in zip(figures, idle_and_peak_memory(plan, contender, work)):
                 figure.add(contender.name, [size / MIB for size in sizes])
     goals = [lead_goal(figure, STREAMS, 5) for figure in figures]

@@ -6,6 +6,7 @@ import select
 import socket
 import subprocess
 import sys
+from collections import defaultdict
 from collections.abc import Iterable
 from contextlib import ExitStack, suppress
 from pathlib import Path
@@ -83,12 +84,25 @@ def cpu_seconds_of_survivors(pids: Iterable[int]) -> float:
     return seconds
 
 
-def compiler_seconds(pids: Iterable[int]) -> float:
-    """The processor time that the JVMs among them have spent compiling."""
-    ticks = 0
-    for thread in (thread for pid in pids for thread in Path(f"/proc/{pid}/task").iterdir()):
+def thread_seconds(pids: Iterable[int]) -> dict[tuple[str, str], float]:
+    """The processor time of each living thread, by its id and name."""
+    seconds = {}
+    for thread in (thread for pid in pids for thread in Path(f"/proc/{pid}/task").glob("*")):
         # A thread may end meanwhile.
         with suppress(OSError):
-            name, _, fields = (thread / "stat").read_text().rpartition(")")
-            ticks += sum(map(int, fields.split()[11:13])) if "CompilerThre" in name else 0
-    return ticks / os.sysconf("SC_CLK_TCK")
+            name, _, fields = (thread / "stat").read_text().partition("(")[2].rpartition(")")
+            seconds[thread.name, name] = sum(map(int, fields.split()[11:13])) / os.sysconf("SC_CLK_TCK")
+    return seconds
+
+
+def thread_seconds_since(before: dict[tuple[str, str], float], pids: Iterable[int]) -> defaultdict[str, float]:
+    """By the threads' names, up to any colon."""
+    used = defaultdict[str, float](float)
+    for thread, seconds in thread_seconds(pids).items():
+        used[thread[1].partition(":")[0]] += seconds - before.get(thread, 0)
+    return used
+
+
+def compiler_seconds(pids: Iterable[int]) -> float:
+    """The processor time that the JVMs among them have spent compiling."""
+    return sum(seconds for (_, name), seconds in thread_seconds(pids).items() if "CompilerThre" in name)

@@ -1,6 +1,6 @@
 """Every setting that is not a system's default, apart from addresses and TLS. The report repeats them.
 
-Cauce runs as `cauce dev up` starts it, and its client with the default options.
+Cauce runs as `cauce dev up` starts it, and its client with the default options. The memory row makes both systems lean.
 """
 
 from typing import NamedTuple
@@ -91,6 +91,8 @@ BULK_JVM = Jvm(broker="-XX:+UseParallelGC -Xms1g -Xmx1g", streams="-XX:+UseParal
 # The collector and its goal are those of Kafka's start script.
 PROMPT_JVM = Jvm(*["-XX:+UseG1GC -XX:MaxGCPauseMillis=20 -Xms1g -Xmx1g"] * 3)
 LEAN_JVM = Jvm(broker="-XX:+UseSerialGC -Xms32m -Xmx256m", streams="-XX:+UseSerialGC -Xms32m -Xmx384m")
+# The least that a broker takes.
+LEAN_CAUCE_MEMORY = "256 MiB"
 
 JETSTREAM: Settings = {}
 JETSTREAM_SYNCED: Settings = {"sync_interval": "always"}
