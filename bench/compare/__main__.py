@@ -1,12 +1,12 @@
 """Runs the same work on Cauce, on Kafka with Kafka Streams, and on NATS JetStream, one after another.
 
-The data goes under $TMPDIR, which should be a real disk with 30 GB free. $JAVA_HOME picks the JVM. The results go to
+The data goes under $TMPDIR, which should be a real disk with 50 GB free. $JAVA_HOME picks the JVM. The results go to
 target/bench. It exits with 1 if a system fails or gives a wrong output, and with 0 whether or not the goals are met.
 """
 
 import sys
 
-from cluster import TARGET, Failure
+from cluster import TARGET
 from runner import parse_arguments, parser_for, unwind_on_signals
 
 from . import report
@@ -41,14 +41,12 @@ def main() -> int:
     for name in names:
         report.write(folder, plan, rows)
         print(name, flush=True)
-        try:
+        with plan.attempt(name):
             rows[name] = named[name](plan)
             print(*(f"  {verdict}" for verdict in report.verdicts(rows[name])), sep="\n", flush=True)
-        except Failure as failure:
-            print(f"  failed: {failure}", flush=True)
     report.write(folder, plan, rows)
     print(f"The table, the plots and ratios.json are in {folder}")
-    return 0 if rows.keys() == set(names) else 1
+    return 1 if plan.failures else 0
 
 
 if __name__ == "__main__":

@@ -51,7 +51,10 @@ class Driver:
         self.process.ask("delete", topic)
 
     def produce(self, topic: str, records: int, size: int, keys: int, rate: int) -> dict[str, float]:
-        """Returns the `seconds` until the last acknowledgement, and at a rate the `p99` from when a record was due."""
+        """Returns the `seconds` until the last acknowledgement, and at a rate the `p99` from when a record was due.
+
+        That leaves out the first fifth of the records, which wait for connections and for a new topic's followers.
+        """
         return dict(self.process.ask("produce", topic, records, size, keys, rate))
 
     def read(self, topic: str) -> dict[str, float]:

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import NamedTuple
 
+from cluster import Failure
 from runner import MIB
 
 from . import settings
@@ -70,6 +71,8 @@ class Pipeline:
         parts = (self.system.pids(), [self.system.driver.process.child.pid])
         before, threads = list(map(cpu_seconds_of_survivors, parts)), thread_seconds(parts[0])
         seconds, outputs = self.system.driver.pay((INPUT, OUTPUT), work.path, shift, rate, work.outputs, meanwhile)
+        if not outputs:
+            raise Failure(f"{work.rule.name} made no output")
         system, driver = (cpu_seconds_of_survivors(pids) - used for pids, used in zip(parts, before))
         return Run(seconds, outputs, (system, driver), thread_seconds_since(threads, parts[0]))
 
@@ -124,7 +127,8 @@ def alert_p99(plan: Plan) -> Row:
     payments = max(3 * ALERT_RATE, plan.scaled(ALERT_RATE * ALERT_SECONDS))
     with workload(VELOCITY, cards_at_random(payments, STOLEN_SHARE)) as work:
         for contender in contenders:
-            figure.add(contender.name, list(map(p99, measure(plan, contender, work, ALERT_RATE))))
+            with plan.attempt(contender.name):
+                figure.add(contender.name, list(map(p99, measure(plan, contender, work, ALERT_RATE))))
     best = figure.best(STREAMS)
     return Row(figure.lead(best), [lead_goal(figure, best, 4)], [figure])
 
@@ -145,27 +149,33 @@ def gap_after_kill(pipeline: Pipeline, trickle: Workload) -> float:
 
 def failover_gap(plan: Plan) -> Row:
     keys = plan.scaled(FAILOVER_KEYS)
-    figure = Figure(f"Gap in output, with {keys:,} keys", "ms", False)
+    figure, contenders = Figure(f"Gap in output, with {keys:,} keys", "ms", False), [CAUCE]
+    for timeout in settings.FAILOVER_TIMEOUTS_MS:
+        own = settings.STANDBY_STREAMS | {"session.timeout.ms": timeout, "transaction.timeout.ms": timeout}
+        contenders.append(streams(own, PROMPT_CLIENT, PROMPT_JVM, f"{STREAMS}, timeouts of {timeout:,} ms"))
     with (
         workload(FEATURES, range(keys)) as state,
         workload(FEATURES, cards_at_random(FAILOVER_RATE * FAILOVER_SECONDS)) as trickle,
     ):
-        for contender in (CAUCE, streams(settings.STANDBY_STREAMS, PROMPT_CLIENT, PROMPT_JVM)):
-            with contender.running() as system:
+        for contender in contenders:
+            with plan.attempt(contender.name), contender.running() as system:
                 pipeline = Pipeline(system, FEATURES, partitions=1)
                 pipeline.checked(state)
                 # The first kill is the warm-up.
                 gaps = [gap_after_kill(pipeline, trickle) for _ in range(1 + plan.runs)]
                 figure.add(contender.name, gaps[1:])
-    return Row(figure.lead(STREAMS), [lead_goal(figure, STREAMS, 10)], [figure])
+    best = figure.best(STREAMS)
+    return Row(figure.lead(best), [lead_goal(figure, best, 10)], [figure])
 
 
-def idle_and_peak_memory(plan: Plan, contender: Contender[Processor], work: Workload) -> tuple[list[int], list[int]]:
-    def idle() -> int:
+def memory_runs(plan: Plan, contender: Contender[Processor], work: Workload) -> list[list[float]]:
+    """The MiB when idle and at the peak, and the events a second meanwhile."""
+
+    def idle() -> float:
         time.sleep(REST_SECONDS * plan.scale)
-        return memory_bytes(system.pids())
+        return memory_bytes(system.pids()) / MIB
 
-    def peak() -> int:
+    def loaded() -> tuple[float, float]:
         samples, done = [memory_bytes(system.pids())], threading.Event()
 
         def sample() -> None:
@@ -180,21 +190,22 @@ def idle_and_peak_memory(plan: Plan, contender: Contender[Processor], work: Work
             done.set()
             sampler.join()
         work.check(run.outputs)
-        return max(samples)
+        return max(samples) / MIB, work.payments / run.seconds
 
     with contender.running() as system:
         pipeline = Pipeline(system, work.rule)
         at_rest = plan.repeat(idle)
         plan.warm_up(system, lambda: pipeline.run(work).seconds)
-        return at_rest, plan.repeat(peak)
+        return [at_rest, *map(list, zip(*plan.repeat(loaded)))]
 
 
 def memory(plan: Plan) -> Row:
     figures = [Figure(f"Memory, {state}", "MiB", False) for state in ("idle", "loaded")]
+    rates = Figure("Velocity rule in that memory", "events/s", True)
     with workload(VELOCITY, cards_at_random(plan.scaled(FRAUD_PAYMENTS), STOLEN_SHARE)) as work:
         for contender in (LEAN_CAUCE, streams(BULK_STREAMS, PAYMENTS_CLIENT, settings.LEAN_JVM)):
-            for figure, sizes in zip(figures, idle_and_peak_memory(plan, contender, work)):
-                figure.add(contender.name, [size / MIB for size in sizes])
+            for figure, runs in zip([*figures, rates], memory_runs(plan, contender, work)):
+                figure.add(contender.name, runs)
     goals = [lead_goal(figure, STREAMS, 5) for figure in figures]
     goals = [goal._replace(text=f"{state}, {goal.text}") for state, goal in zip(("idle", "loaded"), goals)]
-    return Row(min(figure.lead(STREAMS) for figure in figures), goals, figures)
+    return Row(min(figure.lead(STREAMS) for figure in figures), goals, [*figures, rates])

@@ -97,9 +97,10 @@ def bulk(plan: Plan) -> Bulk:
     figures = [Figure(title, "MB/s", True) for title in ("Produce 1 KiB", "Replay, warm", "Replay, cold")]
     disks = [measure_disk(plan.scaled(256))]
     for contender in contenders(BULK_CLIENT, BULK_JVM).values():
-        records, runs = flood(plan, contender, LARGE_BYTES, keys=0, cold=True)
-        for figure, times in zip(figures, zip(*([run.produced["seconds"], *run.read_seconds] for run in runs))):
-            figure.add(contender.name, [records * LARGE_BYTES / MB / seconds for seconds in times])
+        with plan.attempt(f"{contender.name} with large records"):
+            records, runs = flood(plan, contender, LARGE_BYTES, keys=0, cold=True)
+            for figure, times in zip(figures, zip(*([run.produced["seconds"], *run.read_seconds] for run in runs))):
+                figure.add(contender.name, [records * LARGE_BYTES / MB / seconds for seconds in times])
         # Its rate drifts, so the limit is the best of the readings on both sides of Cauce's runs.
         if contender.name == "Cauce":
             disks.append(measure_disk(plan.scaled(256)))
@@ -122,8 +123,9 @@ def produce_synced(plan: Plan) -> Row:
 def produce_small(plan: Plan) -> Row:
     figure = Figure("Produce 100 bytes with keys", "records/s", True)
     for contender in without_synced_peers(contenders(BULK_CLIENT, BULK_JVM)):
-        records, runs = flood(plan, contender, SMALL_BYTES, CARDS, cold=False)
-        figure.add(contender.name, [records / run.produced["seconds"] for run in runs])
+        with plan.attempt(f"{contender.name} with small records"):
+            records, runs = flood(plan, contender, SMALL_BYTES, CARDS, cold=False)
+            figure.add(contender.name, [records / run.produced["seconds"] for run in runs])
     return Row(figure.lead("Kafka"), [lead_goal(figure, "Kafka", 1.5)], [figure])
 
 
@@ -139,13 +141,18 @@ def paced_p99(plan: Plan, contender: Contender[Log], rate: int) -> list[float]:
 def produce_p99(plan: Plan) -> Row:
     peaks, _, _, disk = bulk(plan)
     everyone = without_synced_peers(contenders(PROMPT_CLIENT, PROMPT_JVM))
-    rate = round(min(peaks.of(contender.name) for contender in everyone) * MB / LARGE_BYTES / 2)
+    slowest = min(peaks.of(contender.name) for contender in everyone if contender.name in peaks.runs)
+    rate = round(slowest * MB / LARGE_BYTES / 2)
+    lingering = contenders(settings.LINGERING_CLIENT, PROMPT_JVM)["Kafka"]
+    everyone.append(Contender("Kafka, lingering", lingering.start))
     figure = Figure(f"Produce p99 at {rate:,} records/s", "ms", False)
     for contender in everyone:
-        figure.add(contender.name, paced_p99(plan, contender, rate))
-    ours, theirs = figure.of("Cauce"), figure.of("Kafka")
+        with plan.attempt(f"{contender.name} at a fixed rate"):
+            figure.add(contender.name, paced_p99(plan, contender, rate))
+    best = figure.best("Kafka")
+    ours, theirs = figure.of("Cauce"), figure.of(best)
     text = f"{ours:.2f} ms, for a goal of Kafka's {theirs:.2f} ms and one sync of {disk.sync_ms:.2f} ms"
-    return Row(figure.lead("Kafka"), [Goal(text, ours <= theirs + disk.sync_ms)], [figure])
+    return Row(figure.lead(best), [Goal(text, ours <= theirs + disk.sync_ms)], [figure])
 
 
 def replay(plan: Plan) -> Row:

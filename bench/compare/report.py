@@ -38,6 +38,8 @@ def lines(plan: Plan, rows: dict[str, Row]) -> Iterator[str]:
     yield "\n| Row | Ratio | Goals |\n|---|---:|---|"
     for name, row in rows.items():
         yield f"| `{name}` | {row.ratio:.2f} | {' '.join(verdicts(row))} |"
+    if plan.failures:
+        yield f"\nThese failed, and are left out: {'; '.join(plan.failures)}."
     yield f"\n## Settings\n\n```python\n{Path(settings.__file__).read_text()}```"
 
 

@@ -1,10 +1,17 @@
 """What a row measures, and how that is judged."""
 
+import shutil
+import tempfile
 import time
-from collections.abc import Callable
+import traceback
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from statistics import median
 from typing import NamedTuple, TypeVar
+
+from cluster import Failure
+from runner import GB
 
 from .process import compiler_seconds
 from .system import Log
@@ -15,12 +22,24 @@ WARM_UP_ROUND_SECONDS = 10
 WARM_UP_SECONDS_MAX = 300
 # JVMs are warm once their compilers together take less than this of one core.
 COMPILING_SHARE_MAX = 0.1
+# A rule's topics only grow, and the runs themselves need this much.
+FREE_BYTES_MIN = 12 * GB
 
 
 @dataclass(frozen=True)
 class Plan:
     runs: int
     scale: float
+    failures: list[str] = field(default_factory=list, compare=False)
+
+    @contextmanager
+    def attempt(self, name: str) -> Iterator[None]:
+        """Notes a failure and goes on, so that one contender or row does not cost the others."""
+        try:
+            yield
+        except Exception as error:  # noqa: BLE001
+            self.failures.append(name)
+            print(f"  {name} failed: {error if isinstance(error, Failure) else traceback.format_exc()}", flush=True)
 
     def scaled(self, count: float) -> int:
         return max(1, round(count * self.scale))
@@ -33,8 +52,9 @@ class Plan:
             while left > 0:
                 left -= work()
             share = (compiler_seconds(pids) - compiled) / (time.monotonic() - began)
-            if share < COMPILING_SHARE_MAX or time.monotonic() - first > self.scale * WARM_UP_SECONDS_MAX:
-                print(f"    warmed up for {time.monotonic() - first:.0f} s, compiling {share:.0%} of the last round")
+            seconds, is_full = time.monotonic() - first, shutil.disk_usage(tempfile.gettempdir()).free < FREE_BYTES_MIN
+            if share < COMPILING_SHARE_MAX or seconds > self.scale * WARM_UP_SECONDS_MAX or is_full:
+                print(f"    warmed up for {seconds:.0f} s, compiling {share:.0%} of the last round", flush=True)
                 return
 
     def repeat(self, run: Callable[[], T]) -> list[T]:
@@ -51,7 +71,7 @@ class Figure:
 
     def add(self, contender: str, runs: list[float]) -> None:
         self.runs[contender] = runs
-        print(f"    {self.title}: {', '.join(map(rounded, runs))} {self.unit}", flush=True)
+        print(f"    {self.title}, {contender}: {', '.join(map(rounded, runs))} {self.unit}", flush=True)
 
     def of(self, contender: str) -> float:
         return median(self.runs[contender])

@@ -16,13 +16,16 @@ KAFKA: Settings = {
     # The payments' times are years old and months apart.
     "log.retention.ms": -1,
     "log.roll.ms": 10**13,
-    "log.segment.delete.delay.ms": 0,
+    # It is also how often a broker looks for logs to delete.
+    "log.segment.delete.delay.ms": 1000,
+    # A follower's first fetch of a new topic may fail, and `acks=all` then waits this long.
+    "replica.fetch.backoff.ms": 10,
     "log.cleaner.dedupe.buffer.size": 16 << 20,
     "replica.fetch.max.bytes": 4 << 20,
     "socket.send.buffer.bytes": -1,
     "socket.receive.buffer.bytes": -1,
     "replica.socket.receive.buffer.bytes": -1,
-    # These let Streams notice a dead instance, and end its transaction, in about the time that Cauce gives a silent broker.
+    # These let Streams notice a dead instance, and end its transaction, within FAILOVER_TIMEOUTS_MS.
     "group.initial.rebalance.delay.ms": 0,
     "group.min.session.timeout.ms": 1000,
     "transaction.abort.timed.out.transaction.cleanup.interval.ms": 200,
@@ -47,6 +50,8 @@ PAYMENTS_CODEC = "lz4"
 PAYMENTS_CLIENT: Settings = BULK_CLIENT | {"compression.type": PAYMENTS_CODEC}
 # An unfilled batch holds its whole size of the buffer.
 PROMPT_CLIENT: Settings = BULK_CLIENT | {"linger.ms": 0, "batch.size": 128 << 10}
+# Kafka's default. On few cores, fewer requests may more than make up for the wait.
+LINGERING_CLIENT: Settings = PROMPT_CLIENT | {"linger.ms": 5}
 
 STREAMS: Settings = {
     "processing.guarantee": "exactly_once_v2",
@@ -75,10 +80,10 @@ COMMIT_INTERVALS_MS = (10, 30, 100)
 STANDBY_STREAMS: Settings = PROMPT_STREAMS | {
     "commit.interval.ms": 100,
     "num.standby.replicas": 1,
-    "session.timeout.ms": 2000,
     "heartbeat.interval.ms": 100,
-    "transaction.timeout.ms": 2000,
 }
+# Of the session and of a transaction. The shorter they are, the likelier a busy instance is taken for dead.
+FAILOVER_TIMEOUTS_MS = (1000, 2000)
 
 
 class Jvm(NamedTuple):

@@ -146,8 +146,9 @@ func (d driver) pace(streams []string, records, size, keys, rate int) answer {
 	}
 	waiters.Wait()
 	seconds := time.Since(began).Seconds()
-	slices.Sort(latencies)
-	return answer{"seconds": seconds, "p99": latencies[records*99/100].Seconds()}
+	settled := latencies[records/5:]
+	slices.Sort(settled)
+	return answer{"seconds": seconds, "p99": settled[len(settled)*99/100].Seconds()}
 }
 
 func (d driver) read(streams []string) answer {

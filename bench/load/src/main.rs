@@ -70,7 +70,7 @@ async fn produce(client: &Client, topic: &str, records: usize, size: usize, keys
         let (due, start) = (pace(began, number, rate), number * size % (POOL_BYTES - size));
         let key = number.checked_rem(keys.len()).map(|at| keys[at].clone());
         let receipt = producer.send(Record { key, ..Record::new(pool.slice(start..start + size)) }).await?;
-        if let Some(due) = due {
+        if let Some(due) = due.filter(|_| number >= records / 5) {
             timed.spawn(async move { receipt.await.map(|_| due.elapsed().as_secs_f64()) });
         }
     }
