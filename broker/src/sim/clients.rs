@@ -15,7 +15,7 @@ use super::{
     World, any,
     echo::{self, ECHOES},
     guest::{ATTEMPTS_MAX, BROKEN, Temper},
-    history::{History, Log, Place, check_counts},
+    history::{History, LOST, Log, Place, check_counts},
     letters,
     members::Members,
     one_in, pause,
@@ -188,6 +188,7 @@ impl Client {
                         (leader, acknowledged) = (Some(positions[0].leader), acknowledged + 1);
                     }
                     Err(error) => {
+                        assert_ne!(error.reason(), Reason::OutOfSequence, "{place:?} {LOST}: {error}");
                         assert!(error.is_transient() || error.reason() == Reason::DiskFull, "{place:?}: {error}");
                         leader = error.leader();
                         break;
@@ -225,7 +226,7 @@ impl Client {
             let from = any([From::Offset(fastrand::u64(..=end)), From::Offset(end), From::Edge(Edge::Latest.into())]);
             match self.fetch(place, from, any([1, 500])).await {
                 Ok(read) if read.next_offset == read.offset => {
-                    assert!(read.end >= end, "{place:?} ended at {end}, then at {}", read.end)
+                    assert!(read.end >= end, "{place:?} {LOST}: it ended at {end}, then at {}", read.end)
                 }
                 Ok(_) => {}
                 Err(error) => assert!(error.is_transient(), "{place:?}: {error}"),

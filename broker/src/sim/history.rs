@@ -12,6 +12,9 @@ pub type Pair = (Option<Bytes>, Option<Bytes>);
 /// By offset.
 pub type Log = BTreeMap<u64, Pair>;
 
+/// Said by every check that finds a record gone which had been acknowledged or read.
+pub const LOST: &str = "has lost records";
+
 #[derive(Default)]
 pub struct History {
     /// Every record that was acknowledged or read.
@@ -25,7 +28,7 @@ impl History {
     pub fn note(&mut self, place: Place, offset: u64, record: &Record) {
         let pair = (record.key.clone(), record.value.clone());
         let known = self.known.entry(place).or_default().entry(offset).or_insert(pair.clone());
-        assert_eq!(*known, pair, "offset {offset} of {place:?} has held two records");
+        assert_eq!(*known, pair, "{place:?} {LOST}: offset {offset} has held two");
     }
 
     /// The partition ends here or later.
@@ -39,7 +42,7 @@ impl History {
 
     /// For a partition that keeps everything, once all of it has been read and noted.
     pub fn check_whole(&self, place: Place, log: &Log) {
-        assert_eq!(log.len() as u64, self.end(place), "{place:?} has lost records");
+        assert_eq!(log.len() as u64, self.end(place), "{place:?} {LOST}");
         let mut values = BTreeSet::new();
         for (key, value) in log.values() {
             assert!(values.insert((key, value)), "{place:?} has {key:?} {value:?} twice");

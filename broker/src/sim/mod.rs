@@ -105,7 +105,7 @@ fn one_seed_replays_a_run_exactly() {
 
 #[test]
 fn acknowledging_before_the_sync_is_caught() {
-    assert!(is_caught(Sabotage::AcknowledgeBeforeSync, "has held two records"));
+    assert!(is_caught(Sabotage::AcknowledgeBeforeSync, history::LOST));
 }
 
 #[test]
