@@ -29,7 +29,19 @@ fn proposals_to_many_groups_share_one_write() {
     }
     world.settle();
     assert_eq!(BROKERS.map(|id| world.broker(id).writes), before);
-    assert_eq!(world.payloads(3, 27), ["a", "b"]);
+    assert_eq!(world.payloads(3, 24), ["a", "b"]);
+}
+
+#[test]
+fn a_follower_hears_of_a_commit_at_once_or_if_hushed_by_the_next_heartbeat() {
+    let (mut world, plain, hushed) = (World::new(4, 0), 0, 3);
+    assert!(world.propose(1, plain, "a") && world.propose(1, hushed, "a"));
+    world.settle();
+    assert_eq!(world.payloads(2, plain), ["a"]);
+    assert_eq!(world.payloads(1, hushed), ["a"]);
+    assert!(world.payloads(2, hushed).is_empty());
+    world.tick(5);
+    assert_eq!(world.payloads(2, hushed), ["a"]);
 }
 
 #[test]
