@@ -3,6 +3,7 @@
 import tomllib
 from collections.abc import Callable
 from contextlib import ExitStack
+from typing import Any
 
 from cluster import CAUCE, GUESTS, throwaway, wait_until
 
@@ -45,11 +46,17 @@ class Cauce(Processor):
         wait_until("the tasks to run", lambda: sum(map(bool, self.runners())) == tasks)
 
     def prepare_kill(self) -> Callable[[], None]:
+        def is_home() -> bool:
+            return [partition()["leader"]] == self.runners() == [home]
+
+        def partition() -> Any:
+            return self.cluster.run("topic", "describe", INPUT)["partitions"][0]
+
         self.cluster.settle()
-        # It then loses the leaders of its input too.
-        leader = self.cluster.run("topic", "describe", INPUT)["partitions"][0]["leader"]
-        wait_until("the task to run beside its input", lambda: self.runners() == [leader])
-        return self.cluster.brokers[leader].kill
+        # A leader anywhere else is about to hand over. The kill then takes the leader of the input too.
+        home = partition()["replicas"][0]
+        wait_until("the task and its input to be led by their preferred broker", is_home)
+        return self.cluster.brokers[home].kill
 
     def revive(self) -> None:
         self.cluster.up()

@@ -37,8 +37,10 @@ LEAN_CAUCE: Contender[Processor] = Contender(
 STREAMS = "Kafka Streams"
 
 
-def streams(own: Settings, client: Settings, jvm: Jvm, name: str = STREAMS) -> Contender[Processor]:
-    return Contender(name, lambda stack: Streams(stack, own, client, jvm))
+def streams(
+    own: Settings, client: Settings, jvm: Jvm, name: str = STREAMS, broker: Settings = settings.KAFKA
+) -> Contender[Processor]:
+    return Contender(name, lambda stack: Streams(stack, broker, own, client, jvm))
 
 
 @contextmanager
@@ -115,14 +117,16 @@ def features_throughput(plan: Plan) -> Row:
 
 def alert_p99(plan: Plan) -> Row:
     def p99(run: Run) -> float:
-        # A payment's time is its number.
-        waits = sorted(it.arrival_us / 1000 - 1000 * it.timestamp / ALERT_RATE for it in parse_records(run.outputs))
+        # A payment's time is its number. The first ones wait for the driver's connections.
+        alerts = (alert for alert in parse_records(run.outputs) if alert.timestamp >= payments // 5)
+        waits = sorted(alert.arrival_us / 1000 - 1000 * alert.timestamp / ALERT_RATE for alert in alerts)
         return waits[len(waits) * 99 // 100]
 
     figure, contenders = Figure(f"Alert p99 at {ALERT_RATE:,} events/s", "ms", False), [CAUCE]
     for interval in settings.COMMIT_INTERVALS_MS:
         own = settings.PROMPT_STREAMS | {"commit.interval.ms": interval}
-        contenders.append(streams(own, PROMPT_CLIENT, PROMPT_JVM, f"{STREAMS}, commits every {interval} ms"))
+        name = f"{STREAMS}, commits every {interval} ms"
+        contenders.append(streams(own, PROMPT_CLIENT, PROMPT_JVM, name, settings.KAFKA_PROMPT))
     # With fewer, no stolen card would pay often enough.
     payments = max(3 * ALERT_RATE, plan.scaled(ALERT_RATE * ALERT_SECONDS))
     with workload(VELOCITY, cards_at_random(payments, STOLEN_SHARE)) as work:

@@ -12,7 +12,7 @@ from cluster import wait_until
 from .certificates import Certificates, issue
 from .driver import Driver
 from .process import PROGRAMS, Process, free_ports, is_listening, output_of
-from .settings import KAFKA, Jvm, Settings
+from .settings import Jvm, Settings
 from .system import BROKERS, INPUT, OUTPUT, Log, Processor, scratch_folder
 
 JAVA = Path(os.environ["JAVA_HOME"], "bin/java") if "JAVA_HOME" in os.environ else "java"
@@ -77,8 +77,8 @@ class Kafka(Log):
 class Streams(Kafka, Processor):
     """One instance runs all tasks, which on one machine is the fastest. Each standby replica takes another."""
 
-    def __init__(self, stack: ExitStack, streams: Settings, client: Settings, jvm: Jvm) -> None:
-        super().__init__(stack, KAFKA, client, jvm)
+    def __init__(self, stack: ExitStack, broker: Settings, streams: Settings, client: Settings, jvm: Jvm) -> None:
+        super().__init__(stack, broker, client, jvm)
         self.stack, self.settings, self.jvm = stack, streams, jvm
         self.standbys = int(str(streams.get("num.standby.replicas", 0)))
         self.instances: list[Process] = []

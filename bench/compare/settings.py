@@ -31,6 +31,8 @@ KAFKA: Settings = {
     "transaction.abort.timed.out.transaction.cleanup.interval.ms": 200,
 }
 KAFKA_SYNCED: Settings = KAFKA | {"log.flush.interval.messages": 1}
+# For the alerts: a broker holds a transaction's first write this long if the last transaction is still being completed.
+KAFKA_PROMPT: Settings = KAFKA | {"add.partitions.to.txn.retry.backoff.ms": 1}
 
 # The batch and the buffer are those of Cauce's client.
 BULK_CLIENT: Settings = {
