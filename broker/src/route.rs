@@ -27,6 +27,36 @@ pub enum Call {
     Write,
 }
 
+/// How long a call goes on trying.
+struct Patience {
+    call: Call,
+    deadline: Instant,
+    backoff: Duration,
+    is_renewed: bool,
+}
+
+impl Patience {
+    fn new(call: Call) -> Self {
+        Self { call, deadline: Instant::now() + PATIENCE, backoff: BACKOFF_MIN, is_renewed: false }
+    }
+
+    /// Returns whether to try again, after a pause.
+    async fn wait(&mut self, asked_at: Instant, error: &Error) -> bool {
+        // Slow work, such as compiling or a long poll, may outlast the broker that does it. That says nothing against the next.
+        let has_gone = error.reason() == Reason::NotLeader
+            || (self.call == Call::Read && error.reason() == Reason::OutcomeUnknown);
+        if has_gone && !self.is_renewed && asked_at.elapsed() >= PATIENCE / 2 {
+            (self.deadline, self.is_renewed) = (Instant::now() + PATIENCE, true);
+        }
+        if Instant::now() >= self.deadline {
+            return false;
+        }
+        sleep(self.backoff).await;
+        self.backoff = (2 * self.backoff).min(BACKOFF_MAX);
+        true
+    }
+}
+
 impl Broker {
     /// `attempt` gets the id of the broker to ask, which may be this one.
     pub async fn route<T, F: Future<Output = Result<T>>>(
@@ -35,7 +65,7 @@ impl Broker {
         call: Call,
         attempt: impl Fn(BrokerId) -> F,
     ) -> Result<T> {
-        let (began, mut backoff) = (Instant::now(), BACKOFF_MIN);
+        let mut patience = Patience::new(call);
         let (mut turn, mut failed, mut hint, mut in_doubt) = (0, None, None, false);
         loop {
             let role = self.catalog().role(group).cloned();
@@ -49,6 +79,7 @@ impl Broker {
             });
 
             let late = || Error::new(Reason::OutcomeUnknown, format_args!("broker {target} did not answer"));
+            let asked_at = Instant::now();
             let error = match timeout(CALL_TIME_MAX, attempt(target)).await.unwrap_or_else(|_| Err(late())) {
                 Ok(answer) => {
                     if !local && call != Call::Read {
@@ -66,14 +97,12 @@ impl Broker {
             }
             // Once an attempt may have taken effect, no later refusal proves that the call did not.
             in_doubt |= call != Call::Read && !error.is_retryable();
-            if began.elapsed() >= PATIENCE {
+            if !patience.wait(asked_at, &error).await {
                 let reason = if in_doubt { Reason::OutcomeUnknown } else { Reason::Unavailable };
                 let remedy = "check that a majority of its brokers is up";
                 return Err(Error::new(reason, format_args!("{role} is unavailable ({error}): {remedy}")));
             }
             (failed, hint) = (Some(target), error.leader());
-            sleep(backoff).await;
-            backoff = (2 * backoff).min(BACKOFF_MAX);
         }
     }
 
@@ -93,5 +122,42 @@ impl Broker {
             Some(leadership) => leadership.leader,
             None => self.leaders_seen.lock().get(&group).copied(),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// How many attempts are made, if each takes this long to fail in this way.
+    async fn attempts(call: Call, time: Duration, error: Error) -> usize {
+        let mut patience = Patience::new(call);
+        for count in 1..1000 {
+            let asked_at = Instant::now();
+            sleep(time).await;
+            if !patience.wait(asked_at, &error).await {
+                return count;
+            }
+        }
+        panic!("it never gives up")
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn work_that_outlasts_its_leader_is_taken_to_the_next_one_once() {
+        for (call, error, count) in [
+            (Call::Write, Error::not_leader(Some(1)), 2),
+            (Call::Write, Error::not_leader(None), 2),
+            (Call::Read, Error::new(Reason::OutcomeUnknown, "the connection broke"), 2),
+            (Call::Write, Error::unavailable("it is overloaded"), 1),
+        ] {
+            assert_eq!(attempts(call, 2 * PATIENCE, error.clone()).await, count, "{error}");
+        }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_group_without_a_leader_is_given_up_on_in_time() {
+        let began = Instant::now();
+        attempts(Call::Write, Duration::from_millis(1), Error::not_leader(None)).await;
+        assert!((PATIENCE..PATIENCE + 2 * BACKOFF_MAX).contains(&began.elapsed()));
     }
 }

@@ -11,7 +11,7 @@ use cauce_record::limits::{BATCH_BYTES_MAX, RECORD_BYTES_MAX};
 use cauce_replication::GroupId;
 use cauce_storage::{Entry, Seek};
 use prost::Message;
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout};
 
 use crate::{
     broker::Broker,
@@ -79,8 +79,12 @@ impl Broker {
 
     /// The same, with what a task needs to know besides.
     pub async fn fetch_stamped(&self, group: GroupId, request: &FetchRequest, confirmed: bool) -> Result<Fetched> {
-        let attempt =
-            |target| self.ask(target, internal::FetchRequest { group, request: Some(request.clone()), confirmed });
+        let began = Instant::now();
+        let attempt = |target| {
+            let wait_ms = request.wait_ms.saturating_sub(began.elapsed().as_millis() as u32);
+            let request = Some(FetchRequest { wait_ms, ..request.clone() });
+            self.ask(target, internal::FetchRequest { group, request, confirmed })
+        };
         self.route(group, Call::Read, attempt).await
     }
 
