@@ -4,11 +4,14 @@ use std::{
     fs,
     io::{self, ErrorKind, IoSlice},
     ops::Range,
-    os::unix::fs::FileExt,
     path::{Path, PathBuf},
 };
 
 use bytes::Bytes;
+use rustix::{
+    buffer::spare_capacity,
+    io::{pread, pwritev, retry_on_intr},
+};
 
 use crate::{Error, Result};
 
@@ -57,6 +60,8 @@ pub trait DiskFile: Send + Sync {
     fn hasten(&self, _bytes: Range<u64>) -> io::Result<()> {
         Ok(())
     }
+    /// These bytes will not be read soon, so their memory is better used for others.
+    fn evict(&self, _bytes: Range<u64>) {}
     /// Fails if writing it back has failed since it was last synced or checked.
     fn check(&self) -> io::Result<()> {
         self.sync()
@@ -106,6 +111,10 @@ impl File {
 
     pub fn hasten(&self, bytes: Range<u64>) -> Result<()> {
         self.inner.hasten(bytes).map_err(Error::io("sync", &self.path))
+    }
+
+    pub fn evict(&self, bytes: Range<u64>) {
+        self.inner.evict(bytes);
     }
 
     pub fn check(&self) -> Result<()> {
@@ -171,17 +180,14 @@ impl DiskFile for fs::File {
     }
 
     fn read(&self, position: u64, length: usize) -> io::Result<Vec<u8>> {
-        let mut bytes = vec![0; length];
-        let mut filled = 0;
-        while filled < length {
-            match self.read_at(&mut bytes[filled..], position + filled as u64) {
-                Ok(0) => break,
-                Ok(count) => filled += count,
-                Err(error) if error.kind() == ErrorKind::Interrupted => {}
-                Err(error) => return Err(error),
+        let mut bytes = Vec::with_capacity(length);
+        while bytes.len() < length {
+            let at = position + bytes.len() as u64;
+            if retry_on_intr(|| pread(self, spare_capacity(&mut bytes), at))? == 0 {
+                break;
             }
         }
-        bytes.truncate(filled);
+        bytes.truncate(length);
         Ok(bytes)
     }
 
@@ -189,7 +195,7 @@ impl DiskFile for fs::File {
         let mut slices: Vec<_> = parts.iter().filter(|part| !part.is_empty()).map(|part| IoSlice::new(part)).collect();
         let mut rest = &mut slices[..];
         while !rest.is_empty() {
-            let count = rustix::io::retry_on_intr(|| rustix::io::pwritev(self, rest, position))?;
+            let count = retry_on_intr(|| pwritev(self, rest, position))?;
             if count == 0 {
                 return Err(ErrorKind::WriteZero.into());
             }
@@ -211,6 +217,12 @@ impl DiskFile for fs::File {
     #[cfg(target_os = "linux")]
     fn hasten(&self, bytes: Range<u64>) -> io::Result<()> {
         sync_file_range(self, bytes, libc::SYNC_FILE_RANGE_WRITE)
+    }
+
+    #[cfg(target_os = "linux")]
+    fn evict(&self, Range { start, end }: Range<u64>) {
+        use rustix::fs::{Advice, fadvise};
+        let _only_advice = fadvise(self, start, (end - start).try_into().ok(), Advice::DontNeed);
     }
 
     /// Unlike a sync, it does not have the device flush its cache once more.

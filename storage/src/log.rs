@@ -170,6 +170,10 @@ impl Log {
         Ok(())
     }
 
+    pub fn evict(&mut self) {
+        self.active.iter_mut().for_each(SegmentWriter::evict);
+    }
+
     pub fn bytes_staged(&self) -> u64 {
         self.active.as_ref().map_or(0, SegmentWriter::bytes_staged)
     }

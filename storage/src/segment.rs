@@ -20,6 +20,8 @@ const PREAMBLE: Preamble<3> = Preamble { magic: *b"CAUCESEG", version: 1 };
 pub(crate) const SCAN_BYTES: usize = 256 << 10;
 /// A segment goes to the disk in stretches of this size as they fill, so that no sync has megabytes to write.
 const STRETCH_BYTES: u64 = 128 << 10;
+/// Eviction goes by blocks of this size, and spares the last whole one for readers that follow the log's end.
+const EVICTION_BYTES: u64 = 2 << 20;
 
 /// What is kept in memory about a segment.
 #[derive(Clone, Copy, Debug)]
@@ -106,6 +108,8 @@ pub(crate) struct SegmentWriter {
     /// The position at which `staged` belongs.
     written: u64,
     staged: Vec<Bytes>,
+    /// The position before which it has been evicted.
+    evicted: u64,
 }
 
 impl SegmentWriter {
@@ -116,7 +120,7 @@ impl SegmentWriter {
         let index =
             IndexWriter::open(File::open(disk, name.path(dir, INDEX), Access::Write)?, log, start, start.index)?;
         let staged = vec![PREAMBLE.encode([log, start.index, offset]).into()];
-        Ok(Self { file, index, name, start, end: start, written: 0, staged })
+        Ok(Self { file, index, name, start, end: start, written: 0, staged, evicted: 0 })
     }
 
     /// Opens a segment whose last entry must be the one before `index_end`. It reads only what
@@ -151,7 +155,7 @@ impl SegmentWriter {
         }
         index.flush()?;
         file.cut(end.position)?;
-        Ok(Self { file, index, name, start, end, written: end.position, staged: Vec::new() })
+        Ok(Self { file, index, name, start, end, written: end.position, staged: Vec::new(), evicted: 0 })
     }
 
     pub fn segment(&self) -> Segment {
@@ -189,6 +193,13 @@ impl SegmentWriter {
         }
         self.index.flush_if_due()?;
         Ok(Some(Written { position, parts }))
+    }
+
+    pub fn evict(&mut self) {
+        let end = (self.written / EVICTION_BYTES).saturating_sub(1) * EVICTION_BYTES;
+        if self.evicted < end {
+            self.file.evict(mem::replace(&mut self.evicted, end)..end);
+        }
     }
 
     pub fn sync(&self) -> Result<()> {

@@ -32,6 +32,7 @@ struct State {
     deferred: Option<Vec<usize>>,
     /// What all files together may hold, if that is limited.
     capacity: Option<u64>,
+    bytes_evicted: u64,
 }
 
 #[derive(Clone, Copy)]
@@ -116,6 +117,10 @@ impl SimDisk {
     /// Lets `count` more writes, syncs and removals succeed, and fails the rest until the next power cut.
     pub fn fail_after(&self, count: u64) {
         self.0.lock().changes_left = Some(count);
+    }
+
+    pub fn bytes_evicted(&self) -> u64 {
+        self.0.lock().bytes_evicted
     }
 
     /// The next file sync fails and drops what it should have written, as Linux does.
@@ -264,6 +269,10 @@ impl DiskFile for SimFile {
     fn check(&self) -> io::Result<()> {
         let has_failed = std::mem::take(&mut self.disk.change()?.files[self.number].has_failed);
         if has_failed { Err(io::Error::other("the simulated write-back failed")) } else { Ok(()) }
+    }
+
+    fn evict(&self, bytes: Range<u64>) {
+        self.disk.0.lock().bytes_evicted += bytes.end - bytes.start;
     }
 
     fn size(&self) -> io::Result<u64> {

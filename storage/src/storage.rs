@@ -47,6 +47,8 @@ pub enum Op {
     SegmentBytes(u64),
     /// Closes the segment that is being written.
     Seal,
+    /// Lets the page cache drop all but the end of that segment, which is unlikely to be read here.
+    Evict,
     /// Promises not to need the committed entries up to here as they are.
     Floor(u64),
     /// Deletes the sealed segments that end at or before both this index and the floor.
@@ -175,6 +177,7 @@ impl Storage {
             Op::Membership(membership) => self.touch(id).set(|settings| settings.membership = membership),
             Op::SegmentBytes(bytes) => self.touch(id).set(|settings| settings.segment_bytes = bytes),
             Op::Seal => self.touch(id).seal()?,
+            Op::Evict => self.touch(id).evict(),
             Op::Floor(index) => self.touch(id).raise_floor(index),
             Op::Discard(index) => {
                 let files = self.touch(id).discard(index);

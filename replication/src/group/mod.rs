@@ -238,6 +238,10 @@ impl Group {
         if !ready.entries().is_empty() {
             self.node.mut_store().append(ready.entries());
             out.write(self.id, Op::Append(ready.entries().iter().map(from_raft_entry).collect()));
+            // Readers go to the leader, so the page cache is better spent on the logs that this broker leads.
+            if !self.is_leader() {
+                out.write(self.id, Op::Evict);
+            }
         }
         for read in ready.take_read_states() {
             let token = read.request_ctx.last_chunk().copied().map(u64::from_le_bytes);

@@ -275,6 +275,16 @@ fn seeks_across(offset: u64) {
 }
 
 #[test]
+fn eviction_spares_a_segments_end_and_drops_nothing_twice() {
+    for (mebibytes, evicted) in [(3, 0), (4, 2), (9, 6)] {
+        let (disk, mut storage, entries) = written(2 * mebibytes, 512 << 10);
+        storage.write([(LOG, Op::Evict), (LOG, Op::Evict)]).unwrap();
+        assert_eq!(disk.bytes_evicted(), evicted << 20);
+        assert_eq!(read_all(&storage, LOG).unwrap(), entries);
+    }
+}
+
+#[test]
 fn the_journals_copies_do_not_paper_over_a_shortened_segment() {
     let (disk, mut storage, _) = written(1, 200_000);
     storage.write([(LOG, Op::Append(vec![entry(2, 1, 10)]))]).unwrap();
