@@ -36,8 +36,7 @@ def main() -> int:
     unwind_on_signals()
     plan, folder, names = Plan(args.runs, args.scale), TARGET / "bench", args.names or list(named)
     rows: dict[str, Row] = {}
-    for old in folder.glob("*.png"):
-        old.unlink()
+    report.forget(folder, names)
     for name in names:
         report.write(folder, plan, rows)
         print(name, flush=True)

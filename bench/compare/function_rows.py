@@ -207,7 +207,7 @@ def memory(plan: Plan) -> Row:
     figures = [Figure(f"Memory, {state}", "MiB", False) for state in ("idle", "loaded")]
     rates = Figure("Velocity rule in that memory", "events/s", True)
     with workload(VELOCITY, cards_at_random(plan.scaled(FRAUD_PAYMENTS), STOLEN_SHARE)) as work:
-        for contender in (LEAN_CAUCE, streams(BULK_STREAMS, PAYMENTS_CLIENT, settings.LEAN_JVM)):
+        for contender in (LEAN_CAUCE, streams(settings.LEAN_STREAMS, PAYMENTS_CLIENT, settings.LEAN_JVM)):
             for figure, runs in zip([*figures, rates], memory_runs(plan, contender, work)):
                 figure.add(contender.name, runs)
     goals = [lead_goal(figure, STREAMS, 5) for figure in figures]

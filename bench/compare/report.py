@@ -14,8 +14,24 @@ from .results import Figure, Plan, Row, rounded
 OURS, THEIRS = "#0b6e99", "#9aa5ad"
 
 
+def forget(folder: Path, names: list[str]) -> None:
+    """Removes these rows' ratios and plots. Those of other rows stay, so that one can be measured again alone."""
+    write_ratios(folder, {name: ratio for name, ratio in read_ratios(folder).items() if name not in names})
+    for name in names:
+        (folder / f"{name}.png").unlink(missing_ok=True)
+
+
+def read_ratios(folder: Path) -> dict[str, float]:
+    path = folder / "ratios.json"
+    return dict(json.loads(path.read_text())) if path.exists() else {}
+
+
+def write_ratios(folder: Path, ratios: dict[str, float]) -> None:
+    (folder / "ratios.json").write_text(json.dumps(ratios, indent=2) + "\n")
+
+
 def write(folder: Path, plan: Plan, rows: dict[str, Row]) -> None:
-    (folder / "ratios.json").write_text(json.dumps({name: row.ratio for name, row in rows.items()}, indent=2) + "\n")
+    write_ratios(folder, read_ratios(folder) | {name: row.ratio for name, row in rows.items()})
     (folder / "results.md").write_text("\n".join(lines(plan, rows)) + "\n")
     for name, row in rows.items():
         plot(row.figures).savefig(folder / f"{name}.png", dpi=120)
@@ -40,6 +56,8 @@ def lines(plan: Plan, rows: dict[str, Row]) -> Iterator[str]:
         yield f"| `{name}` | {row.ratio:.2f} | {' '.join(verdicts(row))} |"
     if plan.failures:
         yield f"\nThese failed, and are left out: {'; '.join(plan.failures)}."
+    if plan.lukewarm:
+        yield f"\nThese were still compiling when their warm-up had to end: {'; '.join(plan.lukewarm)}."
     yield f"\n## Settings\n\n```python\n{Path(settings.__file__).read_text()}```"
 
 

@@ -31,6 +31,8 @@ class Plan:
     runs: int
     scale: float
     failures: list[str] = field(default_factory=list, compare=False)
+    # The contenders whose JVMs were still compiling when they were measured.
+    lukewarm: list[str] = field(default_factory=list, compare=False)
 
     @contextmanager
     def attempt(self, name: str) -> Iterator[None]:
@@ -55,6 +57,8 @@ class Plan:
             seconds, is_full = time.monotonic() - first, shutil.disk_usage(tempfile.gettempdir()).free < FREE_BYTES_MIN
             if share < COMPILING_SHARE_MAX or seconds > self.scale * WARM_UP_SECONDS_MAX or is_full:
                 print(f"    warmed up for {seconds:.0f} s, compiling {share:.0%} of the last round", flush=True)
+                if share >= COMPILING_SHARE_MAX:
+                    self.lukewarm.append(f"{type(system).__name__}, with {share:.0%} of a core after {seconds:.0f} s")
                 return
 
     def repeat(self, run: Callable[[], T]) -> list[T]:
@@ -74,6 +78,8 @@ class Figure:
         print(f"    {self.title}, {contender}: {', '.join(map(rounded, runs))} {self.unit}", flush=True)
 
     def of(self, contender: str) -> float:
+        if contender not in self.runs:
+            raise Failure(f"{contender} has no figure")
         return median(self.runs[contender])
 
     def lead(self, over: str, ours: str = "Cauce") -> float:

@@ -71,6 +71,7 @@ BULK_STREAMS: Settings = STREAMS | {
     "producer.compression.type": PAYMENTS_CODEC,
     "max.partition.fetch.bytes": 2 << 20,
 }
+LEAN_STREAMS: Settings = BULK_STREAMS | {"num.stream.threads": 1, "statestore.cache.max.bytes": 16 << 20}
 PROMPT_STREAMS: Settings = STREAMS | {
     "statestore.cache.max.bytes": 0,
     "poll.ms": 1,
