@@ -2,19 +2,22 @@ use std::{env, error::Error, fs, path::PathBuf};
 
 use protox::prost::Message;
 
-const PUBLIC: [&str; 15] = [
+const PUBLIC: [&str; 18] = [
     "cauce/v1/audit.proto",
+    "cauce/v1/backups.proto",
     "cauce/v1/certificates.proto",
     "cauce/v1/cluster.proto",
     "cauce/v1/consumers.proto",
     "cauce/v1/dead_letters.proto",
     "cauce/v1/errors.proto",
+    "cauce/v1/evidence.proto",
     "cauce/v1/functions.proto",
     "cauce/v1/groups.proto",
     "cauce/v1/log.proto",
     "cauce/v1/queues.proto",
     "cauce/v1/quotas.proto",
     "cauce/v1/retries.proto",
+    "cauce/v1/schemas.proto",
     "cauce/v1/state.proto",
     "cauce/v1/topics.proto",
     "cauce/v1/users.proto",
@@ -25,7 +28,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     let out = PathBuf::from(env::var("OUT_DIR")?);
     fs::write(out.join("public.bin"), protox::compile(PUBLIC, ["."])?.encode_to_vec())?;
 
-    let all = protox::compile(PUBLIC.iter().chain(&["cauce/internal/v1/peer.proto"]), ["."])?;
+    let all = protox::compile(PUBLIC.iter().chain(&["cauce/internal/v1/objects.proto"]), ["."])?;
     tonic_prost_build::configure()
         .codec_path("crate::codec::Codec")
         .bytes(".")
@@ -36,6 +39,7 @@ fn main() -> Result<(), Box<dyn Error>> {
         .type_attribute("cauce.internal.v1.Request.kind", "#[allow(clippy::large_enum_variant)]")
         .type_attribute("cauce.internal.v1.Response.kind", "#[allow(clippy::large_enum_variant)]")
         .type_attribute("cauce.internal.v1.Command.kind", "#[allow(clippy::large_enum_variant)]")
+        .type_attribute("cauce.internal.v1.BackupFrame.kind", "#[allow(clippy::large_enum_variant)]")
         .btree_map(".")
         .type_attribute("cauce.internal.v1.Writer.id", "#[derive(PartialOrd, Ord)]")
         .type_attribute("cauce.internal.v1.Origin", "#[derive(PartialOrd, Ord)]")

@@ -37,6 +37,14 @@ impl Cluster {
         cluster
     }
 
+    /// `variables` say how to reach S3.
+    pub fn restored(url: &str, brokers: u32, variables: &[(&str, String)]) -> Self {
+        let mut cluster = Self { dir: tempfile::tempdir().unwrap(), info: Value::Null };
+        let mut up = cluster.command(&format!("dev up --dir dev --brokers {brokers} --restore {url} --json"));
+        cluster.info = serde_json::from_str(&succeeded(up.envs(variables.iter().cloned()).output().unwrap())).unwrap();
+        cluster
+    }
+
     /// One broker with the least memory, and a topic `t` of one partition.
     pub fn small() -> Self {
         let mut cluster = Self::with_brokers(1);

@@ -2,12 +2,16 @@
 //! They are modules of one binary, so that it links once. Run them with `scripts/test`, which builds the guests first.
 
 mod access;
+mod archive;
 mod authoring;
+mod backup;
 mod certificates;
 mod client;
 mod cluster;
 mod command_line;
 mod dead_letters;
+mod evidence;
+mod export;
 mod failover;
 mod faults;
 mod functions;
@@ -31,7 +35,9 @@ mod queues;
 mod recovery;
 mod retention;
 mod retries;
+mod s3;
 mod sandbox;
+mod schemas;
 mod script;
 mod setup;
 mod startup;

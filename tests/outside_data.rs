@@ -11,6 +11,7 @@ use serde_json::{Value, value::RawValue};
 
 use crate::{
     cluster::{Cluster, eventually, outside, succeeded},
+    s3::S3,
     script::emitted,
 };
 
@@ -46,6 +47,16 @@ impl Handbook {
         let inputs = ["TRANSACTION_ID", "TX_DATETIME", "CUSTOMER_ID", "TERMINAL_ID", "TX_AMOUNT", "TX_FRAUD"]
             .map(|name| self.column(name));
         [&self.header].into_iter().chain(rows).map(|row| inputs.map(|column| &row[column]).join(",") + "\n").collect()
+    }
+
+    fn check_customers(&self, cluster: &Cluster) {
+        // Two payments by one customer in one second were published in an arbitrary order.
+        let (mut seen, [customer, time]) =
+            (HashSet::new(), ["CUSTOMER_ID", "TX_DATETIME"].map(|name| self.column(name)));
+        let tied: HashSet<_> =
+            self.rows.iter().map(|row| (&row[customer], &row[time])).filter(|&moment| !seen.insert(moment)).collect();
+        assert!(tied.len() < self.rows.len() / 1000);
+        self.check(cluster, "CUSTOMER_ID_", |row| !tied.contains(&(&row[customer], &row[time])));
     }
 
     /// Each payment has one output, and those that are `compared` have the published columns that begin with `prefix`.
@@ -90,14 +101,43 @@ fn the_handbook_payments_give_the_published_features_though_brokers_are_killed()
     cluster.kill(&[1, 2, 3]);
     cluster.up();
     cluster.wait("customers");
+    handbook.check_customers(&cluster);
+}
 
-    // Two payments by one customer in one second were published in an arbitrary order.
-    let (mut seen, [customer, time]) =
-        (HashSet::new(), ["CUSTOMER_ID", "TX_DATETIME"].map(|name| handbook.column(name)));
-    let tied: HashSet<_> =
-        rows.iter().map(|row| (&row[customer], &row[time])).filter(|&moment| !seen.insert(moment)).collect();
-    assert!(tied.len() < rows.len() / 1000);
-    handbook.check(&cluster, "CUSTOMER_ID_", |row| !tied.contains(&(&row[customer], &row[time])));
+#[test]
+fn the_payments_give_the_published_features_from_the_archive_alone() {
+    let (Some(handbook), Some(s3)) = (Handbook::open(), S3::start()) else { return };
+    let mut cluster = Cluster::start();
+    cluster.reconfigure(|config| config.archive = s3.location("plain"));
+    cluster.run("topic create payments --partitions 6 --archive --retention 1s");
+    cluster.create(&["features"]);
+    cluster.write("payments.csv", handbook.to_csv(&handbook.rows));
+    cluster.run(PRODUCE);
+    cluster.await_departure("payments", "TX_AMOUNT");
+    cluster.deploy("customers", "customer-features", "--input payments --output features");
+    cluster.wait("customers");
+    handbook.check_customers(&cluster);
+}
+
+#[test]
+fn a_cluster_restored_from_a_backup_taken_in_mid_run_and_fed_the_rest_gives_the_published_features() {
+    let Some(handbook @ Handbook { rows, .. }) = &Handbook::open() else { return };
+    let (cluster, produce) = (Cluster::start(), format!("{PRODUCE} --id TRANSACTION_ID"));
+    cluster.create(&["payments", "features"]);
+    cluster.deploy("customers", "customer-features", "--input payments --output features");
+    cluster.write("payments.csv", handbook.to_csv(&rows[..rows.len() / 4 * 3]));
+    let producer = cluster.spawn(&produce);
+    eventually("features flow", || cluster.stored("features") > 0);
+    cluster.run("backup create backup");
+    succeeded(producer.wait_with_output().unwrap());
+    cluster.run("dev down --dir dev");
+
+    // The ids keep out the payments that the backup has.
+    let restored = Cluster::restored(&cluster.dir.path().join("backup").display().to_string(), 3, &[]);
+    restored.write("payments.csv", handbook.to_csv(rows));
+    assert!(restored.json(&produce)["duplicates"].as_u64() > Some(0));
+    restored.wait("customers");
+    handbook.check_customers(&restored);
 }
 
 #[test]

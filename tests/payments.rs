@@ -52,25 +52,31 @@ impl Payments {
     pub async fn check(self, cluster: &Cluster) {
         self.stop.store(true, Ordering::Relaxed);
         let count = self.producer.await.unwrap();
-        cluster.wait("rekey");
-        cluster.wait("totals");
-        let client = cluster.client().await;
-        for (card, payments) in by_key(&client, "payments", CARDS).await {
+        for (card, payments) in by_key(&cluster.client().await, "payments", CARDS).await {
             assert!(
                 payments.iter().map(|payment| payment["n"].as_u64().unwrap()).eq((card..count).step_by(CARDS as usize)),
                 "card {card}"
             );
         }
-        for (shop, totals) in by_key(&client, "totals", SHOPS).await {
-            let payments = (shop..count).step_by(SHOPS as usize);
-            assert!(
-                totals.iter().map(|sum| sum["count"].as_u64().unwrap()).eq(1..=payments.clone().count() as u64),
-                "shop {shop}"
-            );
-            assert_eq!(totals.last().unwrap()["total"], payments.sum::<u64>(), "shop {shop}");
-        }
-        cluster.verify();
+        check_counted_once(cluster).await;
     }
+}
+
+/// Whichever payments the cluster has.
+pub async fn check_counted_once(cluster: &Cluster) {
+    cluster.wait("rekey");
+    cluster.wait("totals");
+    let client = cluster.client().await;
+    let all = by_key(&client, "payments", CARDS).await;
+    for (shop, totals) in by_key(&client, "totals", SHOPS).await {
+        let payments = all.values().flatten().filter(|it| it["shop"] == shop).map(|it| it["n"].as_u64().unwrap());
+        assert!(
+            totals.iter().map(|sum| sum["count"].as_u64().unwrap()).eq(1..=payments.clone().count() as u64),
+            "shop {shop}"
+        );
+        assert_eq!(totals.last().unwrap()["total"], payments.sum::<u64>(), "shop {shop}");
+    }
+    cluster.verify();
 }
 
 async fn by_key(client: &Client, topic: &str, keys: u64) -> HashMap<u64, Vec<Value>> {

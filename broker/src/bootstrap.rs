@@ -18,9 +18,11 @@ use cauce_storage::{Disk, Entry, Op, OsDisk, Storage};
 use ipnet::IpNet;
 use prost::Message;
 
+pub use crate::backup::restore::Frames;
 use crate::{
     Config,
     address::{Address, check_subnet, is_public},
+    backup::restore::{self, Founding},
     catalog::{self, METADATA_GROUP},
     clock::{Clock, SystemClock},
     config::{Listen, Seed},
@@ -127,8 +129,14 @@ impl Layout {
 }
 
 /// Writes each broker's config, keys and data folder, and has `keep` write the administrator's credentials into the folder
-/// that it is given. The whole must not exist, and appears at once or not at all. Returns the cluster's id.
-pub fn create_cluster(layout: &Layout, plan: &Plan, keep: impl FnOnce(&Path, Access) -> Result<()>) -> Result<String> {
+/// that it is given. The whole must not exist, and appears at once or not at all. It has what a `backup` has, or else nothing.
+/// Returns the cluster's id.
+pub fn create_cluster(
+    layout: &Layout,
+    plan: &Plan,
+    backup: Option<Frames>,
+    keep: impl FnOnce(&Path, Access) -> Result<()>,
+) -> Result<String> {
     ensure!(!layout.0.exists(), "{} exists already: name a new folder", layout.0.display());
     check_name("cluster", &plan.name)?;
     ensure!((1..=BROKERS_MAX).contains(&plan.brokers.len()), "a cluster has 1 to {BROKERS_MAX} brokers");
@@ -146,7 +154,7 @@ pub fn create_cluster(layout: &Layout, plan: &Plan, keep: impl FnOnce(&Path, Acc
     }
     let write = || {
         DirBuilder::new().recursive(true).mode(0o700).create(&draft.0)?;
-        keep(&draft.admin_dir(), write_cluster(&draft, cluster, plan)?)
+        keep(&draft.admin_dir(), write_cluster(&draft, cluster, plan, backup)?)
     };
     write().with_context(|| format!("cannot create a cluster in {}", draft.0.display()))?;
     fs::rename(&draft.0, &layout.0)?;
@@ -190,7 +198,10 @@ impl Outfitter<'_> {
             transfer_rate: Config::transfer_rate_default(),
             scrub_rate: Config::scrub_rate_default(),
             allow_public,
+            evidence_lock: None,
             listen: Listen { grpc, peer, http, kafka },
+            archive: Config::archive_default(),
+            evidence: None,
             seeds: others.cloned().map(|(id, peer)| Seed { id, peer }).collect(),
         };
         write_private(&self.layout.config(id), &toml::to_string(&config)?)?;
@@ -199,7 +210,7 @@ impl Outfitter<'_> {
     }
 }
 
-fn write_cluster(layout: &Layout, mut cluster: ClusterRecord, plan: &Plan) -> Result<Access> {
+fn write_cluster(layout: &Layout, mut cluster: ClusterRecord, plan: &Plan, backup: Option<Frames>) -> Result<Access> {
     let now = SystemClock.now();
     let (servers, server_record) = Authority::generate(&cluster.id, AuthorityKind::Server, None, now)?;
     let (clients, client_record) = Authority::generate(&cluster.id, AuthorityKind::Client, None, now)?;
@@ -220,11 +231,6 @@ fn write_cluster(layout: &Layout, mut cluster: ClusterRecord, plan: &Plan) -> Re
         format!("cluster {}, user {ADMINISTRATOR}, granted all, certificate {}", cluster.name, certificate.serial);
     let entry = AuditEntry { time: now, action: "create_cluster".to_owned(), detail, ..AuditEntry::default() };
     let admin = UserRecord { created_at: now, certificates: vec![certificate], keeps_own_key: true, ..administrator() };
-    let first = Changes::from([
-        catalog::put_trust(&trust.0),
-        catalog::put_user(&admin),
-        catalog::append_audit(&mut cluster, entry),
-    ]);
 
     let members = cluster.brokers.iter().map(|broker| (broker.id, broker.peer_address.clone())).collect();
     let outfitter = Outfitter { layout, cluster_id: &cluster.id, members, exposure: plan.exposure };
@@ -234,7 +240,16 @@ fn write_cluster(layout: &Layout, mut cluster: ClusterRecord, plan: &Plan) -> Re
         for authority in [&servers, &clients] {
             keyring.keep_authority_key(&authority.certificate.serial, &authority.key_pem())?;
         }
-        let dir = layout.broker_dir(broker.id).join(DATA_DIR);
+    }
+    let dirs = Vec::from_iter(cluster.brokers.iter().map(|broker| layout.broker_dir(broker.id).join(DATA_DIR)));
+    let trust = catalog::put_trust(&trust.0);
+    if let Some(frames) = backup {
+        restore::fill(dirs, Founding { cluster, trust, administrator: admin, entry }, frames)
+            .context("cannot restore the backup")?;
+        return Ok(access);
+    }
+    let first = Changes::from([trust, catalog::put_user(&admin), catalog::append_audit(&mut cluster, entry)]);
+    for (broker, dir) in cluster.brokers.iter().zip(dirs) {
         found_folder(Arc::new(OsDisk), &dir, &cluster, broker, first.clone(), Tuning::JOURNAL_BYTES, now)?;
     }
     Ok(access)

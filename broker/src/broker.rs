@@ -13,12 +13,13 @@ use cauce_storage::Reader;
 use parking_lot::Mutex;
 use tokio::{
     runtime::{Builder, Runtime},
+    sync::Semaphore,
     time::timeout,
 };
 
 use crate::{
-    budget::Gauge,
-    budget::Room,
+    archive::Archive,
+    budget::{Gauge, Room},
     catalog::{Catalog, METADATA_GROUP},
     ids::Ids,
     ledger::Mailboxes,
@@ -26,6 +27,7 @@ use crate::{
     node::{Directory, NodeHandle},
     platform::Platform,
     quota::Meters,
+    schemas::Schemas,
     security::{Pacing, Refusals},
     store::Database,
     upkeep::Loans,
@@ -47,6 +49,8 @@ pub struct Broker {
     pub reader: Reader,
     pub database: Arc<Database>,
     pub modules: Modules,
+    pub schemas: Arc<Schemas>,
+    pub archive: Arc<Archive>,
     pub loans: Loans,
     pub mailboxes: Mailboxes,
     pub ids: Ids,
@@ -59,13 +63,18 @@ pub struct Broker {
     pub fetch_room: Room,
     /// For batches while they are decompressed.
     pub decoding_room: Room,
+    /// For batches while they are held to a schema.
+    pub validation_room: Room,
     /// For the records that members have rejected, on their way to a coordinator.
     pub rejection_room: Room,
     pub roster_room: Room,
     /// Commands take turns, since each would end the session of the one before.
     pub control: tokio::sync::Mutex<()>,
-    /// Samples of keys take turns, since each may hold many.
+    /// Samples of keys and verifications of evidence take turns, since each may hold much.
     pub sampling: tokio::sync::Mutex<()>,
+    /// So do the schemas that callers want checked, and backups.
+    pub examinations: Arc<Semaphore>,
+    pub backups: Arc<Semaphore>,
     /// Who last answered for each group that has no replica here.
     pub leaders_seen: Mutex<BTreeMap<GroupId, BrokerId>>,
     /// How often damage has been repaired since the start.
@@ -85,6 +94,8 @@ impl Broker {
             id: platform.id,
             incarnation,
             modules: Modules::new(node.directory().clone(), platform.compiler.clone()),
+            schemas: Arc::default(),
+            archive: Archive::new(&platform).into(),
             platform,
             node,
             reader,
@@ -99,10 +110,13 @@ impl Broker {
             produce_room: Room::new(budget.produce),
             fetch_room: Room::new(budget.fetch),
             decoding_room: Room::new(budget.decoding),
+            validation_room: Room::new(budget.validation),
             rejection_room: Room::new(budget.fetch / 2),
             roster_room: Room::new(budget.rosters),
             control: Default::default(),
             sampling: Default::default(),
+            examinations: Semaphore::new(1).into(),
+            backups: Semaphore::new(1).into(),
             leaders_seen: Mutex::default(),
             repairs: 0.into(),
         }
@@ -110,6 +124,10 @@ impl Broker {
 
     pub fn directory(&self) -> &Arc<Directory> {
         self.node.directory()
+    }
+
+    pub fn leads(&self, group: GroupId) -> bool {
+        self.directory().leadership(group).is_some_and(|leadership| leadership.term.is_some())
     }
 
     /// The catalog as far as this broker has applied it.

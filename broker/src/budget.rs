@@ -34,6 +34,11 @@ pub struct Budget {
     pub fetch: usize,
     /// Batches being decompressed.
     pub decoding: usize,
+    /// Batches being held to a schema.
+    pub validation: usize,
+    /// What has lately been read from the archive, and objects on their way there.
+    pub archive: usize,
+    pub uploads: usize,
     /// Outputs waiting for delivery.
     pub outboxes: usize,
     /// The keys of the partition that is being compacted.
@@ -85,6 +90,9 @@ impl Budget {
             peers: thirty_seconds(4),
             fetch: thirty_seconds(1),
             decoding: thirty_seconds(2),
+            validation: thirty_seconds(1),
+            archive: thirty_seconds(1),
+            uploads: thirty_seconds(1),
             outboxes: thirty_seconds(1),
             compaction: thirty_seconds(1),
             requests: thirty_seconds(1),

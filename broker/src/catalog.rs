@@ -7,10 +7,11 @@ use bytes::Bytes;
 use cauce_proto::{
     Error, Reason, Result,
     internal::{
-        BrokerRecord, ClusterRecord, FunctionRecord, GroupRecord, Input, ModuleRef, Placement, QuotaRecord,
-        TopicRecord, TrustRecord, UserRecord,
+        BrokerRecord, ChainRecord, ClusterRecord, FunctionRecord, GroupRecord, Input, ModuleRef, Placement,
+        QuotaRecord, SchemaRecord, TopicRecord, TrustRecord, UserRecord,
     },
-    v1::AuditEntry,
+    subjects,
+    v1::{AuditEntry, SchemaSubject, SchemaVersion},
 };
 use cauce_replication::{BrokerId, GroupId};
 use prost::Message;
@@ -39,9 +40,12 @@ const MODULE_CHUNK: u8 = b'w';
 const USER: u8 = b'u';
 const TRUST: u8 = b'k';
 const AUDIT: u8 = b'a';
+const SCHEMA: u8 = b's';
+const SUBJECT: u8 = b'j';
+const CHAIN: u8 = b'e';
 
 /// The keys that a catalog is built from. Modules' bytes and the audit trail are not among them.
-const KEY_SPACES: [u8; 8] = [CLUSTER, TOPIC, FUNCTION, GROUP, QUOTA, MODULE, USER, TRUST];
+const KEY_SPACES: [u8; 11] = [CLUSTER, TOPIC, FUNCTION, GROUP, QUOTA, MODULE, USER, TRUST, SCHEMA, SUBJECT, CHAIN];
 
 #[derive(Clone, Debug, Default)]
 pub struct Catalog {
@@ -55,6 +59,10 @@ pub struct Catalog {
     pub trust: Arc<Trust>,
     /// By SHA-256. One that no function uses may be incomplete.
     pub modules: BTreeMap<Bytes, ModuleRef>,
+    pub schemas: BTreeMap<u32, Arc<SchemaRecord>>,
+    pub subjects: BTreeMap<String, Arc<SchemaSubject>>,
+    /// Of evidence.
+    pub chains: BTreeMap<u64, Arc<ChainRecord>>,
     topic_ids: BTreeMap<String, u64>,
     /// Functions and other groups share their names.
     named_groups: BTreeMap<String, Group>,
@@ -175,6 +183,16 @@ impl Catalog {
                 }
                 (Some(USER), None) => drop(self.users.remove(str::from_utf8(&key[1..])?)),
                 (Some(TRUST), Some(value)) => self.trust = Trust(TrustRecord::decode(&value[..])?).into(),
+                (Some(SCHEMA), Some(value)) => {
+                    drop(self.schemas.insert(id()?.try_into()?, SchemaRecord::decode(&value[..])?.into()))
+                }
+                (Some(SCHEMA), None) => drop(self.schemas.remove(&id()?.try_into()?)),
+                (Some(SUBJECT), Some(value)) => {
+                    let subject = SchemaSubject::decode(value)?;
+                    self.subjects.insert(subject.name.clone(), subject.into());
+                }
+                (Some(SUBJECT), None) => drop(self.subjects.remove(str::from_utf8(&key[1..])?)),
+                (Some(CHAIN), Some(value)) => drop(self.chains.insert(id()?, ChainRecord::decode(&value[..])?.into())),
                 (Some(MODULE_CHUNK | AUDIT), _) => {}
                 _ => bail!("the metadata has an unknown key {key:?}"),
             }
@@ -200,6 +218,13 @@ impl Catalog {
         found.ok_or_else(|| {
             Error::new(Reason::NotFound, format_args!("the topic has no partition {partition}, or has been deleted"))
         })
+    }
+
+    pub fn place_of(&self, group: GroupId) -> Result<Place> {
+        match self.role(group) {
+            Some(Role::Partition(topic, number)) => Ok((topic.id, *number as u32)),
+            _ => Err(Error::new(Reason::NotFound, "the topic has been deleted")),
+        }
     }
 
     pub fn function(&self, name: &str) -> Result<&Arc<FunctionRecord>> {
@@ -236,6 +261,38 @@ impl Catalog {
         self.users.get(name).ok_or_else(|| {
             let remedy = "see `cauce user list`, or make it with `cauce user create`";
             Error::new(Reason::NotFound, format_args!("there is no user named {name:.64?}: {remedy}"))
+        })
+    }
+
+    pub fn schema(&self, id: u32) -> Result<&SchemaRecord> {
+        self.schemas
+            .get(&id)
+            .map(|it| &**it)
+            .ok_or_else(|| Error::new(Reason::NotFound, format_args!("there is no schema {id}")))
+    }
+
+    /// The latest, unless it is named.
+    pub fn version(&self, subject: &str, number: Option<u32>, or_deleted: bool) -> Result<SchemaVersion> {
+        let versions = self.subjects.get(subject).map_or(&[][..], |subject| &subject.versions);
+        let found =
+            versions.iter().rfind(|it| number.is_none_or(|number| number == it.version) && (or_deleted || !it.deleted));
+        found.copied().ok_or_else(|| {
+            let which = number.map_or(String::new(), |number| format!(" {number}"));
+            Error::new(
+                Reason::NotFound,
+                format_args!("the subject {subject:.512?} has no version{which}: see `cauce schema list`"),
+            )
+        })
+    }
+
+    /// Those for a topic's values, each with its type.
+    pub fn value_subjects(&self, topic: &str) -> impl Iterator<Item = (&str, &Arc<SchemaSubject>)> {
+        let plain = subjects::of_values(topic, "");
+        // The semicolon comes after the colon.
+        self.subjects.range(plain.clone()..plain + ";").filter_map(move |(name, subject)| {
+            subjects::values_of(name)
+                .filter(|(owner, _)| *owner == topic)
+                .map(|(_, record_type)| (record_type, subject))
         })
     }
 
@@ -317,6 +374,28 @@ pub fn delete_user(name: &str) -> Change {
 
 pub fn put_trust(trust: &TrustRecord) -> Change {
     (key(TRUST, &[]), Some(trust.encode_to_vec().into()))
+}
+
+pub fn put_schema(schema: &SchemaRecord) -> Change {
+    (delete_schema(schema.id).0, Some(schema.encode_to_vec().into()))
+}
+
+pub fn delete_schema(id: u32) -> Change {
+    (key(SCHEMA, &[&u64::from(id).to_be_bytes()]), None)
+}
+
+/// One without a version or a setting is deleted.
+pub fn put_subject(subject: &SchemaSubject) -> Change {
+    let is_empty = subject.versions.is_empty() && subject.compatibility == 0;
+    (key(SUBJECT, &[subject.name.as_bytes()]), (!is_empty).then(|| subject.encode_to_vec().into()))
+}
+
+pub fn put_chain(chain: &ChainRecord) -> Change {
+    (key(CHAIN, &[&chain.id.to_be_bytes()]), Some(chain.encode_to_vec().into()))
+}
+
+pub fn is_chain(key: &[u8]) -> bool {
+    key.first() == Some(&CHAIN)
 }
 
 /// Links an entry to the chain, whose end the cluster's record holds.

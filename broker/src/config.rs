@@ -8,6 +8,7 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 use bytesize::ByteSize;
+use cauce_objects::{Location, Lock};
 use cauce_proto::internal::BrokerRecord;
 use serde::{Deserialize, Serialize};
 
@@ -39,7 +40,14 @@ pub struct Config {
     /// Whether clients and brokers may reach it at a public address.
     #[serde(default)]
     pub allow_public: bool,
+    /// The Object Lock that the bucket for evidence must put on new objects. Default: `compliance`.
+    pub evidence_lock: Option<Lock>,
     pub listen: Listen,
+    /// Where archived topics go. All brokers must have the same. Default: the folder `archive` beside this file's folder.
+    #[serde(default = "Config::archive_default")]
+    pub archive: Location,
+    /// Where dead letters and the audit trail are drained to, if anywhere. Likewise the same for all.
+    pub evidence: Option<Location>,
     /// Whom to ask for the cluster's metadata while the data folder has none. One that is still a member is enough.
     #[serde(default)]
     pub seeds: Vec<Seed>,
@@ -83,6 +91,12 @@ impl Config {
         for relative in [&mut config.data_dir, &mut config.tls_dir] {
             *relative = path.with_file_name("").join(&relative);
         }
+        config.evidence.iter_mut().chain([&mut config.archive]).for_each(|it| it.rebase(&path.with_file_name("")));
+        ensure!(
+            config.evidence_lock == Some(Lock::None) || !config.evidence.as_ref().is_some_and(Location::is_folder),
+            "[evidence] in {} is a folder, which has no Object Lock: give a bucket, or set evidence_lock = \"none\"",
+            path.display()
+        );
         ensure!(
             !config.tls_dir.starts_with(&config.data_dir),
             "tls_dir in {} is inside data_dir, whose copies must hold no keys: move it",
@@ -110,6 +124,10 @@ impl Config {
         let record =
             |seed: &Seed| BrokerRecord { id: seed.id, peer_address: seed.peer.clone(), ..BrokerRecord::default() };
         self.seeds.iter().map(record).collect()
+    }
+
+    pub(crate) fn archive_default() -> Location {
+        Location::new("../archive")
     }
 
     pub(crate) fn memory_default() -> ByteSize {

@@ -3,6 +3,8 @@
 //! `ARCHITECTURE.md` has the map of the modules.
 
 mod address;
+mod archive;
+mod backup;
 pub mod bootstrap;
 mod broker;
 mod budget;
@@ -11,6 +13,7 @@ mod clock;
 mod config;
 mod controller;
 mod coordinator;
+mod evidence;
 mod folder;
 mod grpc;
 mod guest;
@@ -22,6 +25,7 @@ mod ledger;
 mod lobby;
 mod modules;
 mod node;
+mod objects;
 mod ops;
 mod partition;
 mod peer;
@@ -37,6 +41,7 @@ mod reserve;
 mod rest;
 mod retry;
 mod route;
+mod schemas;
 mod security;
 mod server;
 #[cfg(test)]

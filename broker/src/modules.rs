@@ -105,6 +105,7 @@ pub fn deployment(function: &FunctionRecord, catalog: &Catalog) -> Deployment {
         record_time_max: Duration::from_millis(function.record_ms_max.into()),
         output_bytes_max: function.output_bytes_max as usize,
         log_bytes_max: function.log_bytes_max as usize,
+        registry: None,
     }
 }
 

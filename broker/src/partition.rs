@@ -40,6 +40,10 @@ pub struct Partition {
 pub struct Bounds {
     /// The records before this offset have expired; <= `end`. It may lie within a batch.
     pub start: u64,
+    /// Those before this are only in the archive; >= `start`, and <= `end`.
+    pub local_start: u64,
+    /// The archive has those from `start` up to this; <= `end`.
+    pub archived: u64,
     /// The offset after the last record.
     pub end: u64,
     pub compaction: Compaction,
@@ -54,6 +58,17 @@ pub struct Bounds {
 }
 
 impl Bounds {
+    /// The offset of the first record that the archive lacks.
+    pub fn unarchived(&self) -> u64 {
+        self.archived.max(self.local_start)
+    }
+
+    /// Neither ever moves back.
+    pub fn raise_starts(&mut self, start: u64, local_start: u64) {
+        self.start = start.clamp(self.start, self.end);
+        self.local_start = local_start.max(self.start).clamp(self.local_start, self.end);
+    }
+
     /// Whether this replica has yet to carry out the last compaction.
     pub fn is_dirty(&self) -> bool {
         self.cleaning.index < self.compaction.index
@@ -141,7 +156,11 @@ impl Partition {
             kind::BATCH | kind::TAGS => {
                 bail!("entry {index} begins at offset {}, but the partition ends at {end}", envelope.offset)
             }
-            kind::TRIM => *start = TrimTags::decode(&envelope.tags[..])?.start.clamp(*start, *end),
+            kind::TRIM => {
+                let (ordered, bounds) = (TrimTags::decode(&envelope.tags[..])?, &mut self.bounds);
+                bounds.archived = ordered.archived.clamp(bounds.archived, bounds.end);
+                bounds.raise_starts(ordered.start, ordered.local_start.min(bounds.archived));
+            }
             kind::COMPACT => {
                 let ordered = CompactTags::decode(&envelope.tags[..])?;
                 *compaction = Compaction {
@@ -194,10 +213,14 @@ impl Partition {
             writer: Some(Writer { id: Some(id.clone()) }),
             ..state.clone()
         };
-        let (Bounds { start, end, compaction, cleaning, ids_first, ids_last, tide, misplaced }, writers) =
-            (self.bounds, self.writers.iter().map(named).collect());
+        let (
+            Bounds { start, local_start, archived, end, compaction, cleaning, ids_first, ids_last, tide, misplaced },
+            writers,
+        ) = (self.bounds, self.writers.iter().map(named).collect());
         PartitionState {
             start,
+            local_start,
+            archived,
             end,
             writers,
             compaction: Some(compaction),
@@ -218,6 +241,8 @@ impl Partition {
         Self {
             bounds: Bounds {
                 start: start.min(end),
+                local_start: state.local_start.max(start).min(end),
+                archived: state.archived.min(end),
                 end,
                 compaction,
                 cleaning,
@@ -277,7 +302,7 @@ mod tests {
     fn a_repeat_is_recognised_after_its_records_have_expired_or_been_compacted() {
         let (mut partition, id) = (Partition::default(), Id::Producer("p".into()));
         append(&mut partition, &id, 5, 0);
-        let trim = TrimTags { start: u64::MAX }.encode_to_vec().into();
+        let trim = TrimTags { start: u64::MAX, ..Default::default() }.encode_to_vec().into();
         partition.apply(6, &Envelope { kind: kind::TRIM, tags: trim, ..Envelope::default() }).unwrap();
         let compact = CompactTags { end: u64::MAX, ..Default::default() }.encode_to_vec().into();
         partition.apply(7, &Envelope { kind: kind::COMPACT, tags: compact, ..Envelope::default() }).unwrap();
@@ -286,6 +311,20 @@ mod tests {
             let repeat = Admission::Repeat { offset: 10 * batch, index: batch + 1 };
             assert_eq!(partition.admit(&tags(&id, 10 * batch), 10, 0), Ok(repeat));
         }
+    }
+
+    #[test]
+    fn no_order_takes_a_record_off_the_disks_before_it_is_archived() {
+        let mut partition = Partition::default();
+        append(&mut partition, &Id::Task(9), 5, 0);
+        let mut trim = |start, local_start, archived| {
+            let tags = TrimTags { start, local_start, archived }.encode_to_vec().into();
+            partition.apply(6, &Envelope { kind: kind::TRIM, tags, ..Envelope::default() }).unwrap();
+            let bounds = Partition::from_state(partition.state()).bounds;
+            [bounds.start, bounds.local_start, bounds.unarchived()]
+        };
+        assert_eq!([trim(0, 30, 0), trim(0, 0, 20), trim(0, 30, 0)], [[0, 0, 0], [0, 0, 20], [0, 20, 20]]);
+        assert_eq!([trim(10, 0, 5), trim(35, 0, 0)], [[10, 20, 20], [35, 35, 35]]);
     }
 
     #[test]

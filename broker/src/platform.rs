@@ -8,7 +8,8 @@ use cauce_replication::BrokerId;
 use cauce_storage::Disk;
 
 use crate::{
-    Config, budget::Budget, clock::Clock, folder::Folder, guest::Compiler, peer::Network, pki::Keyring, store::Engine,
+    Config, budget::Budget, clock::Clock, evidence::Vault, folder::Folder, guest::Compiler, objects::Objects,
+    peer::Network, pki::Keyring, store::Engine,
 };
 
 pub struct Platform {
@@ -23,6 +24,9 @@ pub struct Platform {
     pub network: Arc<dyn Network>,
     pub keyring: Arc<Keyring>,
     pub compiler: Arc<dyn Compiler>,
+    pub archive: Arc<dyn Objects>,
+    /// Present if it keeps evidence.
+    pub vault: Option<Vault>,
     /// Opens or creates the database in a folder. It blocks.
     pub open_engine: Box<OpenEngine>,
     pub tuning: Tuning,

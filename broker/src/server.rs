@@ -3,6 +3,7 @@
 use std::{convert::Infallible, mem, pin::pin, sync::Arc, time::Duration};
 
 use anyhow::{Context, Result, anyhow};
+use cauce_objects::{Bucket, Lock};
 use cauce_runtime::{Compiler, Runtime};
 use cauce_storage::OsDisk;
 use futures_util::{FutureExt, StreamExt};
@@ -14,6 +15,7 @@ use crate::{
     Config,
     broker::blocking,
     clock::{Clock, SystemClock},
+    evidence::Vault,
     folder, grpc, kafka,
     lobby::Lobby,
     peer::{self, Mesh},
@@ -114,6 +116,9 @@ pub async fn run(config: Config, shutdown: impl Future<Output = ()>) -> Result<E
 fn platform(config: &Config) -> Result<Platform> {
     let tuning = Tuning::new(config);
     let keyring = Arc::new(Keyring::open(config, SystemClock.now())?);
+    let evidence =
+        config.evidence.as_ref().map(Bucket::open).transpose().context("correct [evidence] in the config")?;
+    let lock = config.evidence_lock.unwrap_or(Lock::Compliance);
     Ok(Platform {
         id: config.id,
         cluster_id: config.cluster_id.clone(),
@@ -124,6 +129,8 @@ fn platform(config: &Config) -> Result<Platform> {
         network: Arc::new(Mesh::new(config.id, keyring.clone(), tuning.budget.peers)),
         keyring,
         compiler: Arc::new(Compiler::new(Runtime::new(tuning.budget.guests), config.data_dir.join("modules"))),
+        archive: Arc::new(Bucket::open(&config.archive).context("correct [archive] in the config")?),
+        vault: evidence.map(|bucket| Vault::new(bucket, lock, config.cluster_id.clone())),
         open_engine: Box::new(move |dir| Ok(Box::new(Rocks::open(dir, tuning.budget.database)?))),
         tuning,
     })

@@ -221,7 +221,7 @@ async fn fetch_metadata(
             continue;
         };
         let Position { term, index } = remains.last;
-        let request = BorrowRequest { group: METADATA_GROUP, replica, term, index, bytes_max: 0 };
+        let request = BorrowRequest { group: METADATA_GROUP, replica, term, index, ..Default::default() };
         let order = Order { request, segment_bytes: platform.tuning.store_segment_bytes, is_partition: false };
         for peer in cluster.brokers.iter().filter(|peer| peer.id != platform.id) {
             match borrower.fetch(peer.id, order, || Ok(())).await {

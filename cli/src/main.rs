@@ -1,14 +1,17 @@
 //! The one binary: a broker, and the command line for a cluster of them.
 
 mod args;
+mod backup;
 mod commands;
 mod contexts;
 mod credentials;
 mod dev;
+mod export;
 mod input;
 mod memory;
 mod output;
 mod record_json;
+mod values;
 
 use std::{
     env,
@@ -19,8 +22,8 @@ use anyhow::Result;
 use cauce_broker::{Compiler, serve_compilation};
 use clap::{Parser, Subcommand};
 use commands::{
-    audit, bench, broker, cert, cluster, consume, context, dlq, function, group, produce, quota, state, token, topic,
-    user,
+    audit, bench, broker, cert, cluster, consume, context, dlq, function, group, produce, quota, schema, state, token,
+    topic, user,
 };
 use contexts::Target;
 use output::Output;
@@ -61,6 +64,11 @@ enum Command {
     Produce(produce::Args),
     /// Print a topic's records
     Consume(consume::Args),
+    /// Write a topic's records to files: JSON Lines or Parquet, encrypted if need be
+    Export(commands::export::Args),
+    /// Register, check, list and show the schemas that topics hold their records to
+    #[command(subcommand)]
+    Schema(schema::Command),
     /// Write, test, deploy and manage WebAssembly functions
     #[command(subcommand)]
     Function(function::Command),
@@ -96,6 +104,9 @@ enum Command {
     /// Create a cluster, or check it as a whole
     #[command(subcommand)]
     Cluster(cluster::Command),
+    /// Copy the whole cluster while it runs
+    #[command(subcommand)]
+    Backup(commands::backup::Command),
     /// Run one broker in the foreground, or add, drain, remove or replace one
     Broker(broker::Args),
 }
@@ -141,7 +152,9 @@ async fn run(Cli { context, json, reason, command, .. }: Cli) -> Result<()> {
         Command::Dev(command) => commands::dev::run(command, &target, out).await,
         Command::Topic(command) => topic::run(command, &target.connect().await?, out).await,
         Command::Produce(args) => produce::run(args, &target, out).await,
-        Command::Consume(args) => consume::run(args, &target.connect().await?, out).await,
+        Command::Consume(args) => consume::run(args, &target, out).await,
+        Command::Export(args) => commands::export::run(args, &target, out).await,
+        Command::Schema(command) => schema::run(command, &target.connect().await?, out).await,
         Command::Function(command) => function::run(command, &target, out).await,
         Command::State(command) => state::run(command, &target.connect().await?, out).await,
         Command::Group(command) => group::run(command, &target, out).await,
@@ -154,6 +167,7 @@ async fn run(Cli { context, json, reason, command, .. }: Cli) -> Result<()> {
         Command::Context(command) => context::run(command, out),
         Command::Bench(args) => bench::run(args, &target.connect().await?, out).await,
         Command::Cluster(command) => cluster::run(command, &target, out).await,
+        Command::Backup(command) => commands::backup::run(command, &target, out).await,
         Command::Broker(args) => broker::run(args, &target, out).await,
     }
 }

@@ -6,6 +6,7 @@ use std::{
 };
 
 use anyhow::{Result, bail, ensure};
+use indicatif::{ProgressBar, ProgressStyle};
 use jiff::Timestamp;
 use serde::Serialize;
 use serde_json::Value;
@@ -111,4 +112,13 @@ pub fn confirm(force: bool, what: impl Display) -> Result<()> {
     io::stdin().read_line(&mut answer)?;
     ensure!(matches!(answer.trim().to_lowercase().as_str(), "y" | "yes"), "nothing was deleted");
     Ok(())
+}
+
+/// It draws only on a terminal.
+pub fn progress_bar(count: Option<u64>, things: &'static str) -> ProgressBar {
+    let (bar, template) = match count {
+        Some(count) => (ProgressBar::new(count), "{wide_bar} {human_pos}/{human_len} {msg}, {eta} left"),
+        None => (ProgressBar::new_spinner(), "{spinner} {human_pos} {msg}"),
+    };
+    bar.with_style(ProgressStyle::with_template(template).expect("the template is valid")).with_message(things)
 }

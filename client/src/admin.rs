@@ -2,10 +2,15 @@
 
 use std::time::Duration;
 
+use futures_util::{Stream, TryStreamExt};
+
 use crate::{
     Client, Error, Reason, Result,
     client::{Retry, call},
-    v1::{cluster_client::ClusterClient, quotas_client::QuotasClient, topics_client::TopicsClient, *},
+    v1::{
+        backups_client::BackupsClient, cluster_client::ClusterClient, evidence_client::EvidenceClient,
+        quotas_client::QuotasClient, topics_client::TopicsClient, *,
+    },
 };
 
 /// A topic to create. What is not set gets the cluster's default.
@@ -82,6 +87,12 @@ topic_settings! {
     id_window_ms: i64;
     /// Refuses a record that is sent to another partition than its key's. Default: false.
     refuse_misplaced: bool;
+    /// Copies its records to the archive. The two retentions above then say only what stays on the brokers' disks. Default: false.
+    archive: bool;
+    /// Default: -1, for ever.
+    archive_retention_ms: i64;
+    /// How long a record waits to be archived at most. Default: 15 minutes.
+    archive_interval_ms: i64;
 }
 
 /// The gRPC API's own documentation says what each of these does and returns.
@@ -98,6 +109,18 @@ impl Client {
     pub async fn verify_cluster(&self, wait: Duration) -> Result<VerifyClusterResponse> {
         let wait_ms = wait.as_millis().clamp(1, u64::MAX.into()) as u64;
         call!(self, Always, ClusterClient.verify_cluster(VerifyClusterRequest { wait_ms }))
+    }
+
+    /// The copy is whole only if the stream ends without an error.
+    pub async fn take_backup(
+        &self,
+        request: TakeBackupRequest,
+    ) -> Result<impl Stream<Item = Result<TakeBackupResponse>> + use<>> {
+        Ok(call!(self, Always, BackupsClient.take_backup(request))?.err_into())
+    }
+
+    pub async fn verify_evidence(&self, request: VerifyEvidenceRequest) -> Result<VerifyEvidenceResponse> {
+        call!(self, Always, EvidenceClient.verify_evidence(request))
     }
 
     pub async fn add_broker(&self, request: AddBrokerRequest) -> Result<AddBrokerResponse> {

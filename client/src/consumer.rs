@@ -112,6 +112,13 @@ impl Consumer {
         Ok(())
     }
 
+    /// Reads this partition from a [`position`](Self::position) that it had earlier. What has expired since is skipped and counted.
+    pub fn resume(&mut self, partition: u32, offset: u64) -> Result<()> {
+        self.routes.get(partition as usize).ok_or_else(|| no_partition(&self.topic, partition))?;
+        self.place(partition, offset);
+        Ok(())
+    }
+
     /// Reads every partition from here on.
     pub async fn seek_all(&mut self, start: Start) -> Result<()> {
         let offsets = self.locate_all(start).await?;

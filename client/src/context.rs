@@ -7,7 +7,7 @@ use std::{
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Error, Result, tls};
+use crate::{Error, Location, Result, tls};
 
 /// Addresses and credentials. As a file it is TOML, with paths relative to its own folder.
 #[derive(Clone, Debug, Deserialize, Serialize)]
@@ -22,6 +22,8 @@ pub struct Context {
     pub cert: PathBuf,
     /// Its PEM private key.
     pub key: PathBuf,
+    /// Where values that are too large for a record go, for [`Payloads`](crate::Payloads).
+    pub payloads: Option<Location>,
 }
 
 impl Context {
@@ -31,7 +33,7 @@ impl Context {
         cert: impl Into<PathBuf>,
         key: impl Into<PathBuf>,
     ) -> Self {
-        Self { brokers, ca: ca.into(), cert: cert.into(), key: key.into() }
+        Self { brokers, ca: ca.into(), cert: cert.into(), key: key.into(), payloads: None }
     }
 
     /// Checks that the addresses are well formed and the files usable, without connecting. It blocks, briefly.
@@ -51,6 +53,7 @@ impl Context {
         for relative in [&mut context.ca, &mut context.cert, &mut context.key] {
             *relative = path.with_file_name("").join(&relative);
         }
+        context.payloads.iter_mut().for_each(|location| location.rebase(&path.with_file_name("")));
         Ok(context)
     }
 }

@@ -3,6 +3,7 @@
 mod codec;
 mod error;
 mod permission;
+pub mod subjects;
 
 pub use error::{Error, Result};
 pub use generated::{internal::v1 as internal, v1};

@@ -5,7 +5,7 @@ use crate::limits::{BATCH_BYTES_MAX, BATCH_DECOMPRESSED_BYTES_MAX, RECORD_BYTES_
 #[non_exhaustive]
 pub enum Error {
     #[error(
-        "a record of {0} bytes is over the limit of {RECORD_BYTES_MAX}: split it, or store it elsewhere and send its address"
+        "a record of {0} bytes is over the limit of {RECORD_BYTES_MAX}: split it, or put its value in an object store and send a pointer, as `cauce produce --payloads` and the Rust client's `Payloads` do"
     )]
     RecordTooLarge(usize),
     #[error("a batch of {0} bytes is over the limit of {BATCH_BYTES_MAX}: send fewer records at a time")]

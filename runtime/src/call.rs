@@ -151,8 +151,12 @@ fn check_output(output: &effects::Output, returned: &Bytes, deployment: &Deploym
     }
     let share = |bytes: Option<&[u8]>| bytes.map(|bytes| returned.slice_ref(bytes));
     let headers = output.headers.map(|(name, value)| Header { name: name.to_owned(), value: share(value) }).collect();
-    let record =
+    let mut record =
         Record { key: share(output.key), value: share(output.value), headers, timestamp: Some(output.timestamp) };
+    if let Some(registry) = &deployment.registry {
+        let misfit = |flaw| Fault::Misfit { output: deployment.outputs[output.output as usize].name.clone(), flaw };
+        registry.conform(output.output, &mut record).map_err(misfit)?;
+    }
     record.validate().map_err(bad)?;
     Ok(record)
 }

@@ -28,6 +28,8 @@ pub enum Fault {
     Output(usize),
     #[error("returned something that cannot be stored: {0}")]
     BadEffect(String),
+    #[error("emitted a record that the schema of its output {output} refuses: {flaw}")]
+    Misfit { output: String, flaw: String },
     #[error("returned a buffer that is malformed, or far too large: {0}")]
     BadBuffer(String),
     #[error("emitted a record, and was deployed without an output for it")]
@@ -42,7 +44,7 @@ pub enum Fault {
 impl Fault {
     /// Whether another attempt at the event would be of no use.
     pub fn is_final(&self) -> bool {
-        matches!(self, Self::Rejected(_) | Self::BadEffect(_) | Self::NoOutput)
+        matches!(self, Self::Rejected(_) | Self::BadEffect(_) | Self::Misfit { .. } | Self::NoOutput)
     }
 }
 

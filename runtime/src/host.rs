@@ -6,7 +6,7 @@ use bytes::Bytes;
 use cauce_record::limits::RECORD_BYTES_MAX;
 
 use crate::{
-    EFFECTS_BYTES_MAX, Fault, Key, Logs, StateView,
+    EFFECTS_BYTES_MAX, Fault, Key, Logs, Registry, StateView,
     call::{WRITE_OVERHEAD_BYTES, check_size, stored_size},
     effects::Entries,
     instance::cauce::function::host::Host,
@@ -27,6 +27,7 @@ pub(crate) struct Guest {
     pub explanation: Option<String>,
     pub logs: Logs,
     pub wasi: Wasi,
+    pub registry: Option<Arc<dyn Registry>>,
     /// Present during `process`.
     pub access: Option<Access>,
 }
@@ -135,5 +136,14 @@ impl Host for Guest {
             return Err(Fault::BadEffect("a table that it was not given".to_owned()).into());
         }
         Ok(access.view.look_up(table, &key).map_err(Fault::from)?.map(Into::into))
+    }
+
+    fn to_json(&mut self, value: Vec<u8>) -> wasmtime::Result<Result<String, String>> {
+        check_size("a value", value.len(), RECORD_BYTES_MAX)?;
+        Ok(self
+            .registry
+            .as_ref()
+            .ok_or("there is no schema registry here".to_owned())
+            .and_then(|it| it.to_json(&value)))
     }
 }

@@ -37,6 +37,7 @@ impl Instance {
             explanation: None,
             logs: Logs::new(deployment.log_bytes_max),
             wasi: Wasi::default(),
+            registry: deployment.registry.clone(),
             access: None,
         };
         let (mut store, time_max) = (Store::new(module.pre.engine(), guest), deployment.record_time_max);

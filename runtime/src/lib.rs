@@ -24,4 +24,4 @@ pub use fault::{Fault, tidy};
 pub use instance::Manifest;
 pub use logs::Logs;
 pub use runtime::{CompileError, Module, Runtime};
-pub use sandbox::{Deployment, Output, RunError, Sandbox};
+pub use sandbox::{Deployment, Output, Registry, RunError, Sandbox};

@@ -5,6 +5,8 @@ use std::{
     time::{Duration, Instant},
 };
 
+use cauce_record::Record;
+
 use crate::{
     Effects, Fault, Logs, Manifest, Module, Run, StateView, Unreadable,
     call::{BATCH_BYTES, Call},
@@ -16,7 +18,7 @@ const BATCH_EVENTS_MAX: usize = 8192;
 const SLICE: Duration = Duration::from_millis(100);
 
 /// How a function is to be run.
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub struct Deployment {
     pub settings: Vec<(String, String)>,
     /// The guest's names for these two.
@@ -30,6 +32,15 @@ pub struct Deployment {
     pub output_bytes_max: usize,
     /// For the lines of one run.
     pub log_bytes_max: usize,
+    pub registry: Option<Arc<dyn Registry>>,
+}
+
+/// What the schemas of a function's topics have to say. Each error is for people.
+pub trait Registry: Send + Sync {
+    /// A value that names its schema.
+    fn to_json(&self, value: &[u8]) -> Result<String, String>;
+    /// Checks a record for the output of this number, and encodes it if that takes another format.
+    fn conform(&self, output: u32, record: &mut Record) -> Result<(), String>;
 }
 
 #[derive(Clone, Debug, Default)]

@@ -75,6 +75,7 @@ fn deployment(settings: &[(&str, &str)]) -> Deployment {
         outputs: vec![Default::default()],
         output_bytes_max: 4 * MIB,
         log_bytes_max: 0,
+        registry: None,
         memory_bytes_max: 32 * MIB,
         record_time_max: Duration::from_millis(500),
     }

@@ -5,6 +5,6 @@ mod differential;
 mod groups;
 mod limits;
 mod log;
-mod programs;
+pub mod programs;
 mod tools;
 mod wire;

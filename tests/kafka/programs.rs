@@ -22,7 +22,7 @@ pub enum Library {
 
 pub struct Programs {
     built: PathBuf,
-    python: PathBuf,
+    pub python: PathBuf,
 }
 
 /// A program in the background, whose output goes to files.

@@ -58,6 +58,7 @@ fn main() {
         record_time_max: Duration::from_secs(1),
         output_bytes_max: 1 << 20,
         log_bytes_max: 0,
+        registry: None,
     };
     let (mut sandbox, events) = (Sandbox::new(module, deployment), payments());
     let mut rounds = Vec::from_iter((0..ROUNDS).map(|_| {

@@ -9,7 +9,9 @@ pub mod deployment;
 mod functions;
 mod groups;
 mod moves;
+mod objects;
 mod quotas;
+mod schemas;
 mod topics;
 mod uploads;
 mod users;
@@ -72,6 +74,11 @@ pub async fn execute(broker: &Broker, command: Command) -> Result<CommandResult>
         Kind::Rewind(rewind) => groups::rewind(&mut edit, rewind),
         Kind::DeleteGroup(request) => groups::delete(&mut edit, &request.name),
         Kind::SetQuota(request) => quotas::set(&mut edit, request.quota.unwrap_or_default()),
+        Kind::RegisterSchema(request) => schemas::register(broker, &mut edit, request).await,
+        Kind::SetCompatibility(request) => schemas::set_compatibility(&mut edit, request),
+        Kind::DeleteSchema(request) => schemas::delete(&mut edit, request),
+        Kind::OpenArchive(_) => objects::open_archive(broker, &mut edit).await.map(|()| CommandResult::default()),
+        Kind::ExtendChain(chain) => Ok(objects::extend_chain(&mut edit, chain)),
         Kind::AddBroker(request) => brokers::add(broker, &mut edit, request).await,
         Kind::DrainBroker(request) => brokers::drain(&mut edit, request),
         Kind::RemoveBroker(request) => brokers::remove(&mut edit, request.id),
@@ -92,6 +99,10 @@ pub async fn execute(broker: &Broker, command: Command) -> Result<CommandResult>
             Ok(CommandResult::default())
         }
     }?;
+    if result.topic.as_ref().is_some_and(|topic| topic.archive) && !edit.is_dry_run {
+        objects::open_archive(broker, &mut edit).await?;
+    }
+    objects::check_drained(broker, &mut edit).await?;
     edit.commit().await.map(|()| result)
 }
 

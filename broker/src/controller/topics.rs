@@ -9,7 +9,7 @@ use cauce_proto::{
 };
 use cauce_replication::BrokerId;
 
-use super::{Edit, NAME_BYTES_MAX, balance, bindings, bounded, check_name, functions, groups, moves};
+use super::{Edit, NAME_BYTES_MAX, balance, bindings, bounded, check_name, functions, groups, moves, schemas};
 use crate::{broker::Broker, catalog, placement};
 
 const HOUR_MS: i64 = 60 * 60 * 1000;
@@ -43,6 +43,7 @@ pub(super) fn create(
     let settings = settings.unwrap_or_default();
     let mut topic = with_defaults(if dry_run { 0 } else { edit.new_id() }, name, settings.compact());
     configure(&mut topic, &settings).map_err(|error| error.about(Subject::Setting))?;
+    topic.has_schema = edit.catalog.value_subjects(&topic.name).any(|(_, subject)| schemas::has_version(subject));
     let partitions = partition_count(settings.partitions.unwrap_or(PARTITIONS_DEFAULT))?;
     let replicas = replica_count(edit, settings.replicas.unwrap_or(REPLICAS_DEFAULT.min(hosts(edit).len() as u32)))?;
     edit.check_room(partitions as usize)?;
@@ -138,6 +139,7 @@ pub(super) fn remove(edit: &mut Edit, id: u64) -> CommandResult {
     };
     edit.changes.extend([catalog::delete_topic(id)]);
     groups::follow_topic(edit, id, None);
+    schemas::follow_deletion(edit, name);
     let pause = |function: &FunctionRecord| {
         functions::revise(
             edit,
@@ -181,6 +183,11 @@ pub fn with_defaults(id: u64, name: String, never_expires: bool) -> TopicRecord 
         drop_when_full: false,
         id_window_ms: 24 * HOUR_MS,
         refuse_misplaced: false,
+        archive: false,
+        archive_retention_ms: -1,
+        archive_interval_ms: HOUR_MS / 4,
+        was_archived: false,
+        has_schema: false,
     }
 }
 
@@ -194,6 +201,14 @@ fn configure(topic: &mut TopicRecord, settings: &TopicSettings) -> Result<()> {
         ("the time that ids are remembered", &mut topic.id_window_ms, settings.id_window_ms, 1, ""),
         ("the compaction lag in ms", &mut topic.compaction_lag_ms, settings.compaction_lag_ms, 0, ""),
         ("the tombstone retention in ms", &mut topic.tombstone_retention_ms, settings.tombstone_retention_ms, 0, ""),
+        (
+            "the archive's retention in ms",
+            &mut topic.archive_retention_ms,
+            settings.archive_retention_ms,
+            1,
+            "for ever",
+        ),
+        ("the archive's interval in ms", &mut topic.archive_interval_ms, settings.archive_interval_ms, 1000, ""),
     ] {
         *value = given.unwrap_or(*value);
         if *value < least && (*value != -1 || unlimited.is_empty()) {
@@ -206,6 +221,25 @@ fn configure(topic: &mut TopicRecord, settings: &TopicSettings) -> Result<()> {
     topic.compact = settings.compact.unwrap_or(topic.compact);
     topic.drop_when_full = settings.drop_when_full.unwrap_or(topic.drop_when_full);
     topic.refuse_misplaced = settings.refuse_misplaced.unwrap_or(topic.refuse_misplaced);
+    configure_archive(topic, settings.archive.unwrap_or(topic.archive))
+}
+
+fn configure_archive(topic: &mut TopicRecord, archive: bool) -> Result<()> {
+    let is_ended = std::mem::replace(&mut topic.archive, archive) && !archive;
+    topic.was_archived |= archive;
+    // A value in the archive would outlive its tombstone.
+    if topic.was_archived && topic.compact {
+        return Err(Error::invalid("a topic that is or has been archived cannot be compacted: choose one of the two"));
+    }
+    // A partition has no holes, so the archived records go as soon as a later one does.
+    let forever = |ms: i64| if ms < 0 { i64::MAX } else { ms };
+    let is_sized = topic.retention_bytes >= 0 || topic.drop_when_full;
+    if is_ended && forever(topic.archive_retention_ms) > forever(topic.retention_ms).min(i64::MAX - i64::from(is_sized))
+    {
+        return Err(Error::invalid(
+            "without the archive, its records expire by the topic's own retention: to agree, shorten --archive-retention to that",
+        ));
+    }
     Ok(())
 }
 

@@ -61,6 +61,7 @@ pub async fn attend(broker: Arc<Broker>, session: Session, group: Arc<GroupRecor
             event = clerk.desk.next() => match event? {
                 Event::Progress => {}
                 Event::Sweep => clerk.desk.sweep().await?,
+                Event::Embargo(embargo, reply) => clerk.desk.embargo(embargo, reply).await?,
                 Event::Order(order, reply) => clerk.obey(*order, reply).await?,
             },
             Ok(()) = catalogs.changed() => {

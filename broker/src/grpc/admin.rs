@@ -1,9 +1,12 @@
 use cauce_proto::v1::{
-    audit_server::Audit, certificates_server::Certificates, cluster_server::Cluster, consumers_server::Consumers,
-    dead_letters_server::DeadLetters, functions_server::Functions, groups_server::Groups, quotas_server::Quotas,
+    audit_server::Audit, backups_server::Backups, certificates_server::Certificates, cluster_server::Cluster,
+    consumers_server::Consumers, dead_letters_server::DeadLetters, evidence_server::Evidence,
+    functions_server::Functions, groups_server::Groups, quotas_server::Quotas, schemas_server::Schemas,
     state_server::State, topics_server::Topics, users_server::Users, *,
 };
-use tonic::Request;
+use futures_util::{StreamExt, TryStreamExt, stream::BoxStream};
+use tokio_stream::wrappers::ReceiverStream;
+use tonic::{Request, Status};
 
 use super::{Answer, Service, open};
 
@@ -113,3 +116,26 @@ translate!(Certificates {
 translate!(Audit {
     list_audit_entries(ListAuditEntriesRequest) -> ListAuditEntriesResponse, repeatable;
 });
+
+translate!(Schemas {
+    register_schema(RegisterSchemaRequest) -> RegisterSchemaResponse;
+    check_schema(CheckSchemaRequest) -> CheckSchemaResponse;
+    list_subjects(ListSubjectsRequest) -> ListSubjectsResponse, repeatable;
+    get_schema(GetSchemaRequest) -> GetSchemaResponse, repeatable;
+    set_compatibility(SetCompatibilityRequest) -> SetCompatibilityResponse;
+    delete_schema(DeleteSchemaRequest) -> DeleteSchemaResponse;
+});
+
+translate!(Evidence {
+    verify_evidence(VerifyEvidenceRequest) -> VerifyEvidenceResponse;
+});
+
+#[tonic::async_trait]
+impl Backups for Service {
+    type TakeBackupStream = BoxStream<'static, Result<TakeBackupResponse, Status>>;
+
+    async fn take_backup(&self, request: Request<TakeBackupRequest>) -> Answer<Self::TakeBackupStream> {
+        let cut = self.perform(request).await?;
+        Ok(cut.map(|cut| ReceiverStream::new(cut.frames(self.broker.clone())).err_into().boxed()))
+    }
+}

@@ -39,7 +39,8 @@ const ARRIVAL_TIME_MAX: Duration = Duration::from_secs(120);
 /// Before each gRPC message: a flag, and its size.
 const PREFIX_BYTES: usize = 5;
 /// The methods that may wait for as long as their callers like. All are safe to cut off and call again.
-const LINGERING: [&str; 6] = ["ProduceStream", "Fetch", "Receive", "Heartbeat", "WaitForGroup", "VerifyCluster"];
+const LINGERING: [&str; 7] =
+    ["TakeBackup", "ProduceStream", "Fetch", "Receive", "Heartbeat", "WaitForGroup", "VerifyCluster"];
 const HEALTH: &str = "/grpc.health.v1.Health/";
 
 #[derive(Clone)]

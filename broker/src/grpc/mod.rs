@@ -9,15 +9,18 @@ use std::{convert::Infallible, sync::Arc, time::Duration};
 
 use cauce_proto::v1::{
     audit_server::{self, AuditServer},
+    backups_server::{self, BackupsServer},
     certificates_server::{self, CertificatesServer},
     cluster_server::{self, ClusterServer},
     consumers_server::{self, ConsumersServer},
     dead_letters_server::{self, DeadLettersServer},
+    evidence_server::{self, EvidenceServer},
     functions_server::{self, FunctionsServer},
     groups_server::{self, GroupsServer},
     log_server::{self, LogServer},
     queues_server::{self, QueuesServer},
     quotas_server::{self, QuotasServer},
+    schemas_server::{self, SchemasServer},
     state_server::{self, StateServer},
     topics_server::{self, TopicsServer},
     users_server::{self, UsersServer},
@@ -128,6 +131,9 @@ fn routes(lobby: &Lobby, health: &HealthReporter) -> anyhow::Result<Routes> {
         .add_service(UsersServer::from_arc(service.clone()))
         .add_service(CertificatesServer::from_arc(service.clone()))
         .add_service(AuditServer::from_arc(service.clone()))
+        .add_service(SchemasServer::from_arc(service.clone()))
+        .add_service(EvidenceServer::from_arc(service.clone()))
+        .add_service(BackupsServer::from_arc(service.clone()))
         .add_service(ClusterServer::from_arc(service))
         .add_service(tonic_health::pb::health_server::HealthServer::new(health))
         .add_service(reflection().build_v1()?)
@@ -150,6 +156,9 @@ pub async fn report_health(health: &HealthReporter, status: ServingStatus) {
         users_server::SERVICE_NAME,
         certificates_server::SERVICE_NAME,
         audit_server::SERVICE_NAME,
+        schemas_server::SERVICE_NAME,
+        evidence_server::SERVICE_NAME,
+        backups_server::SERVICE_NAME,
         cluster_server::SERVICE_NAME,
     ] {
         health.set_service_status(service, status).await;

@@ -108,8 +108,12 @@ impl Client {
             match (led, wanted.offset as u64) {
                 (Ok(Led { bounds, .. }), offset) if offset == bounds.end => {}
                 (Ok(Led { bounds, group, .. }), offset) => {
-                    bytes +=
-                        (self.broker.reader.bytes_from(*group, offset) as usize).min(size(wanted.bytes_max)).max(1);
+                    let kept = if offset < bounds.local_start {
+                        u64::MAX
+                    } else {
+                        self.broker.reader.bytes_from(*group, offset)
+                    };
+                    bytes += (kept as usize).min(size(wanted.bytes_max)).max(1);
                     is_urgent |= !(bounds.start..bounds.end).contains(&offset);
                 }
                 (Err(_), _) => is_urgent = true,

@@ -4,7 +4,7 @@ use std::{collections::VecDeque, convert::Infallible, sync::Arc, time::Duration}
 
 use cauce_proto::{
     Error, Reason, Result,
-    internal::{Order, Receipt, Tally},
+    internal::{Embargo, Order, Receipt, Tally, order::Kind},
 };
 use cauce_replication::GroupId;
 use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
@@ -28,6 +28,9 @@ const SEQUELS_TIME_MAX: Duration = Duration::from_secs(1);
 
 /// How long a leader waits before it starts a writer again after an error.
 const RESTART_DELAY: Duration = Duration::from_millis(100);
+
+/// How long a backup may keep outputs waiting.
+pub const EMBARGO_TIME_MAX: Duration = Duration::from_secs(20);
 
 /// What one kind of group keeps in memory beside its [`Ledger`].
 pub trait Books: Send + 'static {
@@ -56,6 +59,14 @@ pub struct Desk<B> {
     sweep_at: Option<Instant>,
     /// A sweep is planned for as long as there is one, to close it.
     aside: Option<Aside>,
+    withheld: Option<Withheld>,
+}
+
+/// The parcels that have committed under an embargo.
+struct Withheld {
+    ticket: u64,
+    until: Instant,
+    parcels: Parcels,
 }
 
 enum Drafted {
@@ -91,6 +102,8 @@ pub enum Event {
     Progress,
     /// Time to [`sweep`](Desk::sweep).
     Sweep,
+    /// For [`embargo`](Desk::embargo).
+    Embargo(Embargo, Reply),
     Order(Box<Order>, Reply),
 }
 
@@ -115,7 +128,17 @@ impl<B: Books> Desk<B> {
         let outbox = Posting { commit: session.propose(Default::default()).await, parcels, answers: Vec::new() };
         let orders = broker.mailboxes.open(courier.writer());
         let (books, postings) = (Mutex::new(books).into(), [outbox].into());
-        Ok(Self { books, session, postings, last: Last::Stale, courier, orders, sweep_at: None, aside: None })
+        Ok(Self {
+            books,
+            session,
+            postings,
+            last: Last::Stale,
+            courier,
+            orders,
+            sweep_at: None,
+            aside: None,
+            withheld: None,
+        })
     }
 
     pub fn books(&self) -> MappedMutexGuard<'_, B> {
@@ -202,6 +225,24 @@ impl<B: Books> Desk<B> {
         self.postings.back_mut().expect("there is one now").answers.push((reply, answer));
     }
 
+    /// An embargo is only in this desk's memory. So if its ticket is still good when it is lifted, and the answer finds that this is
+    /// still the leader, then nobody has delivered anything that committed in between. A new one takes the place of any other.
+    pub async fn embargo(&mut self, Embargo { ticket }: Embargo, reply: Reply) -> Result<()> {
+        self.forgo_sequel().await?;
+        let answer = if ticket == 0 {
+            let (ticket, parcels) = (fastrand::u64(1..), self.withheld.take().map(|it| it.parcels).unwrap_or_default());
+            self.withheld = Some(Withheld { ticket, until: Instant::now() + EMBARGO_TIME_MAX, parcels });
+            Ok(Receipt { ticket, ..Receipt::default() })
+        } else if self.withheld.as_ref().is_some_and(|withheld| withheld.ticket == ticket) {
+            self.lift();
+            Ok(Receipt::default())
+        } else {
+            Err(Error::new(Reason::Fenced, "a task or group went on before the cut was made"))
+        };
+        self.answer(reply, answer).await;
+        Ok(())
+    }
+
     /// Closes a draft that has been set aside, if there is one.
     pub async fn forgo_sequel(&mut self) -> Result<()> {
         if self.aside.is_some() { self.sweep().await } else { Ok(()) }
@@ -220,7 +261,10 @@ impl<B: Books> Desk<B> {
             Some(committed) = next_commit(&mut self.postings) => {
                 let Posting { parcels, answers, .. } = committed?;
                 self.session.settle();
-                self.courier.dispatch(parcels);
+                match &mut self.withheld {
+                    Some(withheld) => withheld.parcels.extend(parcels),
+                    None => self.courier.dispatch(parcels),
+                }
                 answers.into_iter().for_each(|(reply, answer)| drop(reply.send(answer)));
                 Ok(Event::Progress)
             }
@@ -229,15 +273,26 @@ impl<B: Books> Desk<B> {
                 self.sweep_at.get_or_insert_with(|| Instant::now() + SWEEP_DELAY);
                 Ok(Event::Progress)
             }
+            Some(()) = due(self.withheld.as_ref().map(|withheld| withheld.until)) => {
+                self.lift();
+                Ok(Event::Progress)
+            }
             Some(()) = due(self.sweep_at), if may_post => Ok(Event::Sweep),
             mail = self.orders.recv(), if may_post => {
                 let (order, reply) = mail.ok_or(Error::not_leader(None))?;
                 if self.last == Last::Fresh {
                     self.last = Last::Stale;
                 }
-                Ok(Event::Order(order.into(), reply))
+                Ok(match order.kind {
+                    Some(Kind::Embargo(embargo)) => Event::Embargo(embargo, reply),
+                    _ => Event::Order(order.into(), reply),
+                })
             }
         }
+    }
+
+    fn lift(&mut self) {
+        self.courier.dispatch(self.withheld.take().map(|withheld| withheld.parcels).unwrap_or_default());
     }
 }
 

@@ -25,7 +25,7 @@ use cauce_proto::{
 use prost::Message;
 
 pub use courier::Courier;
-pub use desk::{Books, Desk, Event, due, while_leading};
+pub use desk::{Books, Desk, EMBARGO_TIME_MAX, Event, due, while_leading};
 pub use draft::{Draft, Sequel};
 pub use letters::{Verdict, is_full, obstacle};
 pub use mail::{Mailboxes, Reply};

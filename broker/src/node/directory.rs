@@ -1,6 +1,10 @@
 //! What a node lets the rest of the broker see without asking it.
 
-use std::{collections::BTreeMap, fmt, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt,
+    sync::Arc,
+};
 
 use cauce_proto::{Error, Result, v1::DiskState};
 use cauce_replication::{BrokerId, GroupId, Leadership, ReplicaId};
@@ -18,6 +22,8 @@ pub struct Directory {
     pub needs: watch::Sender<BTreeMap<GroupId, Need>>,
     /// Where reads have failed, for the scrubber to look at.
     pub suspects: watch::Sender<BTreeMap<GroupId, Seek>>,
+    /// The partitions that this broker leads whose archive is stalled or far behind.
+    pub unarchived: RwLock<BTreeSet<GroupId>>,
     /// This broker's, and those of the peers that it has lately heard from.
     pub(super) disks: RwLock<BTreeMap<BrokerId, DiskState>>,
     replicas: RwLock<BTreeMap<GroupId, Published>>,
@@ -77,6 +83,10 @@ impl Directory {
     /// `None` if the group has no replica here.
     pub fn leadership(&self, group: GroupId) -> Option<Leadership> {
         self.replicas.read().get(&group).map(|replica| *replica.leadership.borrow())
+    }
+
+    pub fn is_unarchived(&self, group: GroupId) -> bool {
+        self.unarchived.read().contains(&group)
     }
 
     pub fn leaderless(&self) -> usize {

@@ -23,7 +23,7 @@ pub enum Machine {
 
 /// A machine as it was at one entry.
 pub enum Capture {
-    Partition(Partition),
+    Partition(Box<Partition>),
     Store(oneshot::Receiver<Image>),
 }
 
@@ -44,7 +44,7 @@ impl Machine {
 
     pub fn capture(&self) -> Capture {
         match self {
-            Self::Partition { applied, .. } => Capture::Partition(Partition::clone(applied)),
+            Self::Partition { applied, .. } => Capture::Partition(applied.clone()),
             Self::Store(store) => Capture::Store(store.capture()),
         }
     }

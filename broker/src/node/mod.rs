@@ -203,9 +203,9 @@ impl Node {
         self.replicas.get(&group).map(Replica::pledges).unwrap_or_default()
     }
 
-    /// Moves a partition's start to where a committed entry has put it, ahead of that entry.
-    pub fn note_start(&mut self, group: GroupId, start: u64) {
-        self.visit(group, |replica| replica.note_start(start));
+    /// Moves a partition's starts to where a committed entry has put them, ahead of that entry.
+    pub fn note_starts(&mut self, group: GroupId, start: u64, local_start: u64) {
+        self.visit(group, |replica| replica.note_starts(start, local_start));
     }
 
     /// A replica's state as of its applied entries, and its log's generation, if `suits` Raft's part of it.
@@ -285,6 +285,14 @@ impl Node {
         match self.catalog.role(group) {
             Some(role @ Role::Partition(topic, _)) => {
                 match self.directory.fullest(placement::all(role.placement()).map(|replica| replica.broker)) {
+                    // Well before the reserve, so that the room which is left is for other topics.
+                    (state, broker)
+                        if topic.archive && state >= DiskState::Low && self.directory.is_unarchived(group) =>
+                    {
+                        Err(Error::unavailable(format_args!(
+                            "the disk of broker {broker} is nearly full, and the topic's archive is behind: see `cauce cluster status`"
+                        )))
+                    }
                     (state, _) if state < DiskState::Full => Ok(()),
                     (_, broker) if topic.drop_when_full => Err(Error::unavailable(format_args!(
                         "the disk of broker {broker} is full, and the topic's oldest records are being dropped"

@@ -238,10 +238,10 @@ impl Replica {
         }
     }
 
-    pub fn note_start(&mut self, start: u64) {
+    pub fn note_starts(&mut self, start: u64, local_start: u64) {
         if let Machine::Partition { applied, changed, .. } = &mut self.machine {
-            let bounds = &mut applied.bounds;
-            (bounds.start, *changed) = (start.clamp(bounds.start, bounds.end), true);
+            applied.bounds.raise_starts(start, local_start);
+            *changed = true;
             self.answer();
         }
     }

@@ -30,7 +30,7 @@ impl Broker {
     }
 
     /// It comes first, so that the trail may have a change that then failed, but never lacks one that was made.
-    pub(super) async fn announce(&self, deed: &Deed) -> Result<()> {
+    pub async fn announce(&self, deed: &Deed) -> Result<()> {
         let unchanged = |error: Error| if error.is_transient() { Error::unavailable(error) } else { error };
         self.command(deed, Kind::Note(Notes::default())).await.map(drop).map_err(unchanged)
     }

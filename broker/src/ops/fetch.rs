@@ -1,15 +1,15 @@
 //! Reading committed records, from any replica.
 
-use std::{ops::Range, time::Duration};
+use std::time::Duration;
 
 use cauce_proto::{
     Error, Reason, Result,
     internal::{self, Actor, BatchTags, Fetched, Stamp},
     v1::{Edge, FetchRequest, FetchResponse, fetch_request::From},
 };
-use cauce_record::limits::{BATCH_BYTES_MAX, RECORD_BYTES_MAX};
+use cauce_record::limits::BATCH_BYTES_MAX;
 use cauce_replication::GroupId;
-use cauce_storage::{Entry, Seek};
+use cauce_storage::Entry;
 use prost::Message;
 use tokio::time::{Instant, timeout};
 
@@ -117,22 +117,18 @@ impl Broker {
                 return Ok(annotate(response, Vec::new(), progress.bounds, progress.bounds));
             }
 
-            let _room = self.fetch_room.take(bytes_max.max(RECORD_BYTES_MAX)).await?;
-            let entries = self.read_batches(group, &replica, progress, Seek::Offset(offset), bytes_max).await?;
-            // Segments are deleted only behind the start. If that has passed meanwhile, a gap may be retention's.
+            let Some((entries, _room)) = self.read_anywhere(group, &replica, progress, offset, None, bytes_max).await?
+            else {
+                continue;
+            };
             let bounds = replica.progress()?.bounds;
-            if bounds.start <= offset {
-                check_gaps(&entries, offset..end, bounds.compaction.end).map_err(|gap| {
-                    tracing::error!(group, offset = gap, "a log lacks records that nothing has deleted");
-                    Error::internal("the broker's copy of the log is incomplete; its own log says where")
-                })?;
-                let stamps = entries.iter().filter(|_| request.encoded).map(stamp_of).collect::<Result<_>>()?;
-                let response = match request.encoded {
-                    true => with_batches(response, entries),
-                    false => self.decoding(move || with_records(response, entries, bytes_max)).await?,
-                };
-                return Ok(annotate(response, stamps, progress.bounds, bounds));
-            }
+            records::check_gaps(&entries, offset..end, bounds.compaction.end)?;
+            let stamps = entries.iter().filter(|_| request.encoded).map(stamp_of).collect::<Result<_>>()?;
+            let response = match request.encoded {
+                true => with_batches(response, entries),
+                false => self.decoding(move || with_records(response, entries, bytes_max)).await?,
+            };
+            return Ok(annotate(response, stamps, progress.bounds, bounds));
         }
     }
 
@@ -145,13 +141,16 @@ impl Broker {
             Some(From::Edge(_)) | None => return Ok(0),
         };
         self.node.confirm(group).await?;
-        let progress = replica.progress()?;
+        let mut progress = replica.progress()?;
         let (Some(time), mut offset) = (time, progress.bounds.start) else { return Ok(progress.bounds.end) };
         // The index may stop early, misled by records that have expired.
         loop {
-            let _room = self.fetch_room.take(RECORD_BYTES_MAX).await?;
-            let entries =
-                self.read_batches(group, replica, progress, Seek::Time { time, offset }, BYTES_DEFAULT).await?;
+            let read = self.read_anywhere(group, replica, progress, offset, Some(time), BYTES_DEFAULT).await?;
+            let Some((entries, _room)) = read else {
+                progress = replica.progress()?;
+                offset = offset.max(progress.bounds.start);
+                continue;
+            };
             let Some(offset_next) = entries.last().map(|last| last.envelope.offset_end()) else {
                 return Ok(progress.bounds.end);
             };
@@ -215,13 +214,6 @@ fn annotate(response: FetchResponse, stamps: Vec<Stamp>, before: Bounds, after: 
     let tide = (response.next_offset == before.end).then_some(before.tide);
     let tombstones_before = (response.offset < after.compaction.end).then_some(after.compaction.tombstones_before);
     Fetched { response: Some(response), stamps, tide, tombstones_before }
-}
-
-/// Only compaction leaves gaps, and only before its end. Any other would be skipped in silence, so it gives its offset.
-fn check_gaps(entries: &[Entry], wanted: Range<u64>, compacted_to: u64) -> Result<(), u64> {
-    let spans = entries.iter().map(|entry| (entry.envelope.offset, entry.envelope.offset_end()));
-    let mut spans = spans.chain(entries.is_empty().then_some((wanted.end, wanted.end)));
-    spans.try_fold(wanted.start, |at, (from, to)| if from <= at.max(compacted_to) { Ok(to) } else { Err(at) }).map(drop)
 }
 
 /// The offset of the first record from `from` on whose timestamp is `time` or later.

@@ -100,6 +100,17 @@ impl Broker {
         self.await_adoption(&function).await.map(|()| function)
     }
 
+    /// Returns a warning for each that is late.
+    pub(super) async fn await_adoptions(&self, functions: &[FunctionRecord]) -> Vec<String> {
+        let mut warnings = Vec::new();
+        for function in functions {
+            warnings.extend(
+                self.await_adoption(function).await.err().map(|error| format!("function {}: {error}", function.name)),
+            );
+        }
+        warnings
+    }
+
     pub(super) async fn await_adoption(&self, function: &FunctionRecord) -> Result<()> {
         let adopted =
             |task: &Inspection| task.progress.as_ref().is_some_and(|progress| progress.revision >= function.revision);

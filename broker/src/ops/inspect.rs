@@ -1,15 +1,14 @@
 //! The state of partitions and tasks, as confirmed by their leaders.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, time::Duration};
 
 use cauce_proto::{
     Error, Result,
-    internal::{InspectRequest, Inspection, Placement, Size, Sizes, SizesRequest},
+    internal::{InspectRequest, Inspection, MarkerRequest, Nothing, Placement, Size, Sizes, SizesRequest},
 };
-use cauce_record::limits::RECORD_BYTES_MAX;
 use cauce_replication::GroupId;
-use cauce_storage::Seek;
 use futures_util::{StreamExt, TryStreamExt, future::join_all, stream};
+use tokio::time::timeout;
 
 use crate::{
     broker::{Broker, blocking},
@@ -23,6 +22,7 @@ use crate::{
 };
 
 const INSPECTIONS_AT_ONCE_MAX: usize = 128;
+const ARCHIVE_TIME_MAX: Duration = Duration::from_secs(1);
 
 impl Broker {
     /// In the order of `placements`.
@@ -47,19 +47,29 @@ impl Broker {
             Some(store) => blocking(move || task::inspect(&Reader::new(Keys(None), View::of(store)))).await?,
             None => Inspection::default(),
         };
-        let progress @ Progress { bounds: Bounds { start, end, misplaced, .. }, .. } = replica.progress()?;
+        let progress @ Progress { bounds: Bounds { start, local_start, archived, end, misplaced, .. }, .. } =
+            replica.progress()?;
         if let Some(offset) = offset.map(|offset| offset.max(start)).filter(|&offset| offset < end) {
-            let _room = self.fetch_room.take(RECORD_BYTES_MAX).await?;
-            let first = self.read_batches(group, &replica, progress, Seek::Offset(offset), 1).await?;
-            inspection.append_time = first.first().map(|entry| entry.envelope.append_time);
+            let read = self.read_anywhere(group, &replica, progress, offset, None, 1);
+            // Lag must show when the archive is down, if only without its age.
+            let first = if offset < local_start {
+                timeout(ARCHIVE_TIME_MAX, read).await.ok().and_then(Result::ok).flatten()
+            } else {
+                read.await?
+            };
+            inspection.append_time = first.and_then(|(entries, _)| Some(entries.first()?.envelope.append_time));
         }
-        Ok(Inspection { leader, start, end, misplaced, ..inspection })
+        Ok(Inspection { leader, start, local_start, archived, end, misplaced, ..inspection })
+    }
+
+    pub async fn marker_here(&self, MarkerRequest { marker }: MarkerRequest) -> Result<Nothing> {
+        self.archive.check_marker(marker).await.map(|()| Nothing {})
     }
 
     pub async fn sizes_here(&self, SizesRequest { groups }: SizesRequest) -> Result<Sizes> {
         let size = |group| {
-            let start = self.directory().sound_replica(group).ok()?.progress().ok()?.bounds.start;
-            Some((group, Size { start, bytes: self.reader.bytes_from(group, start) }))
+            let Bounds { start, local_start, .. } = self.directory().sound_replica(group).ok()?.progress().ok()?.bounds;
+            Some((group, Size { start, local_start, bytes: self.reader.bytes_from(group, local_start) }))
         };
         Ok(Sizes { partitions: groups.into_iter().filter_map(size).collect() })
     }
@@ -73,7 +83,7 @@ impl Broker {
         }
         let answers = join_all(requests.into_iter().map(|(id, request)| self.poll(id, request))).await;
         let mut sizes: Vec<_> = answers.into_iter().flatten().flat_map(|answer| answer.partitions).collect();
-        sizes.sort_by_key(|(_, size)| (size.start, size.bytes));
+        sizes.sort_by_key(|(_, size)| (size.local_start, size.start, size.bytes));
         sizes.into_iter().collect()
     }
 }

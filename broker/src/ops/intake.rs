@@ -9,10 +9,16 @@ use cauce_proto::{
     v1::{self, ProduceRequest, Sequence},
 };
 use cauce_record::{
-    Batch, BatchBuilder, Compression, Producer, Record, limits::ID_BYTES_MAX, partitioner::partition_for_key,
+    Batch, BatchBuilder, Compression, Producer, Record,
+    limits::{BATCH_BYTES_MAX, BATCH_DECOMPRESSED_BYTES_MAX, ID_BYTES_MAX},
+    partitioner::partition_for_key,
 };
 
-use crate::{broker::Broker, controller, ids, records};
+use crate::{
+    broker::{Broker, blocking},
+    catalog::Catalog,
+    controller, ids, records,
+};
 
 const PRODUCER_NAME_BYTES_MAX: usize = 64;
 
@@ -65,7 +71,7 @@ impl Broker {
             (true, false, None) => return Err(Error::invalid("an encoded batch needs a partition: set one")),
             _ => return Err(Error::invalid("a produce request holds either records or a batch: set exactly one")),
         };
-        Ok(Intake { topic, batches, layout })
+        self.validate(Intake { topic, batches, layout }).await
     }
 
     /// The same for a batch from one of Kafka's producers, which number it within.
@@ -87,7 +93,58 @@ impl Broker {
             Some(_) => return Err(Error::invalid("a batch that names its producer needs an epoch and a sequence")),
         };
         let (batch, misplaced) = self.admit(batch, &topic, partition).await?;
-        Ok(Intake { topic, batches: vec![(partition, BatchTags { misplaced, ..tags }, batch)], layout: Layout::Batch })
+        let batches = vec![(partition, BatchTags { misplaced, ..tags }, batch)];
+        self.validate(Intake { topic, batches, layout: Layout::Batch }).await
+    }
+
+    /// Holds the records to the topic's schemas. Only a refusal costs a round trip, since they may be of a new version.
+    async fn validate(&self, intake: Intake) -> Result<Intake> {
+        if intake.topic.has_schema {
+            let catalog = self.catalog();
+            if let Some(refusal) = self.find_misfit(&catalog, &intake).await? {
+                let confirmed = self.catalog_confirmed().await?;
+                let refusal = if Arc::ptr_eq(&catalog, &confirmed) {
+                    Some(refusal)
+                } else {
+                    self.find_misfit(&confirmed, &intake).await?
+                };
+                refusal.map_or(Ok(()), Err)?;
+            }
+        }
+        Ok(intake)
+    }
+
+    async fn find_misfit(
+        &self,
+        catalog: &Arc<Catalog>,
+        Intake { topic, batches, layout }: &Intake,
+    ) -> Result<Option<Error>> {
+        let Some(contract) = self.schemas.contract(catalog, topic.id).await? else { return Ok(None) };
+        let batches = Vec::from_iter(batches.iter().map(|(.., batch)| batch.clone()));
+        let is_plain = batches.iter().all(|batch| batch.compression() == Compression::None);
+        let room =
+            self.validation_room.take(if is_plain { BATCH_BYTES_MAX } else { BATCH_DECOMPRESSED_BYTES_MAX }).await?;
+        let find = move || {
+            let _room = room;
+            for (part, batch) in batches.iter().enumerate() {
+                for (number, record) in (0..).zip(batch.records().map_err(refusal)?) {
+                    let (_, record) = record.map_err(refusal)?;
+                    if let Err(flaw) = contract.check(&record) {
+                        return Ok(Some(((part, number), record.key, flaw)));
+                    }
+                }
+            }
+            Ok::<_, Error>(None)
+        };
+        Ok(blocking(find).await?.map(|(place, key, flaw)| {
+            let number = match layout {
+                Layout::Batch => place.1 as usize,
+                Layout::Records(places) => places.iter().position(|it| *it == place).expect("each record has one"),
+            };
+            let key = key
+                .map_or(String::new(), |key| format!(" (key {:?})", format!("{:.40}", String::from_utf8_lossy(&key))));
+            Error::invalid(format_args!("record {number}{key} does not fit the schema of topic {}: {flaw}", topic.name))
+        }))
     }
 
     /// Also returns how many of its records are misplaced.

@@ -24,11 +24,14 @@ mod quotas;
 mod read;
 mod reset;
 mod routes;
+mod schemas;
 mod state;
 mod status;
 mod topics;
 mod users;
 mod verify;
+
+pub use orders::{Address, addresses};
 
 // The operations that the gRPC API has no message for.
 pub use intake::KafkaProduce;

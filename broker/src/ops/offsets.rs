@@ -68,6 +68,14 @@ impl Broker {
         if topic.compact && topic.retention_ms < 0 && topic.retention_bytes < 0 {
             return Err(Error::invalid(format_args!("topic {} keeps each key's latest record for ever", topic.name)));
         }
+        if self
+            .undrained(&self.catalog(), topic.id)
+            .is_some_and(|from| cuts.iter().any(|(_, start)| start.is_none_or(|it| it > from)))
+        {
+            return Err(Error::invalid(
+                "those dead letters may not be in the bucket for evidence yet: name an earlier offset",
+            ));
+        }
         let plan = |(partition, start): (u32, _)| self.plan_cut(topic.partitions[partition as usize].group, start);
         let plans = join_all(cuts.into_iter().map(plan)).await;
         if plans.iter().flatten().any(|(_, doomed)| !doomed.is_empty()) {
@@ -87,7 +95,10 @@ impl Broker {
 
     async fn cut(&self, (group, doomed): (GroupId, Range<u64>)) -> Result<u64> {
         if !doomed.is_empty() {
-            let order = self.node.order(group, kind::TRIM, TrimTags { start: doomed.end }.encode_to_vec().into()).await;
+            let order = self
+                .node
+                .order(group, kind::TRIM, TrimTags { start: doomed.end, ..Default::default() }.encode_to_vec().into())
+                .await;
             timeout(PATIENCE, order).await.map_err(|late| Error::new(Reason::OutcomeUnknown, late))??;
         }
         Ok(doomed.end)

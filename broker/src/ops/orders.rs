@@ -20,7 +20,7 @@ use crate::{
 
 /// Where one ledger is.
 #[derive(Clone, Copy)]
-pub(super) struct Address {
+pub struct Address {
     pub store: GroupId,
     /// The id of a group of outside clients.
     pub owner: Option<u64>,
@@ -31,7 +31,7 @@ impl Broker {
         self.mailboxes.deliver(order).await
     }
 
-    pub(super) async fn order(&self, Address { store, owner }: Address, revision: u64, kind: Kind) -> Result<Receipt> {
+    pub async fn order(&self, Address { store, owner }: Address, revision: u64, kind: Kind) -> Result<Receipt> {
         let order = Order { ledger: owner.unwrap_or(store), revision, kind: Some(kind) };
         let attempt = |target| {
             let (order, catalog) = (order.clone(), self.catalog());
@@ -109,7 +109,7 @@ impl Broker {
 }
 
 /// A function's are in the order of its tasks.
-pub(super) fn addresses(catalog: &Catalog, group: &Group) -> Result<Vec<Address>> {
+pub fn addresses(catalog: &Catalog, group: &Group) -> Result<Vec<Address>> {
     match group {
         Group::Function(function) => {
             Ok(function.tasks.iter().map(|task| Address { store: task.group, owner: None }).collect())

@@ -1,8 +1,10 @@
-//! Reading this broker's own logs.
+//! Reading this broker's own logs, and what has left them for the archive.
 
 use cauce_proto::Result;
+use cauce_record::limits::RECORD_BYTES_MAX;
 use cauce_replication::GroupId;
 use cauce_storage::{Entry, Seek};
+use tokio::sync::OwnedSemaphorePermit;
 
 use crate::{
     broker::{Broker, blocking},
@@ -48,5 +50,33 @@ impl Broker {
                 return Ok(entries);
             }
         }
+    }
+
+    /// The same from an offset that had not expired as of `progress`, wherever its records are, and with their room. With a `time`, it
+    /// skips batches that are all older. `None` if the records have left meanwhile, so that a gap may be retention's.
+    pub(super) async fn read_anywhere(
+        &self,
+        group: GroupId,
+        replica: &Published,
+        progress: Progress,
+        offset: u64,
+        time: Option<i64>,
+        bytes_max: usize,
+    ) -> Result<Option<(Vec<Entry>, OwnedSemaphorePermit)>> {
+        let (local_start, room) =
+            (progress.bounds.local_start, || self.fetch_room.take(bytes_max.max(RECORD_BYTES_MAX)));
+        if offset < local_start {
+            // The room comes afterwards, so that a store which is down holds up nobody else.
+            let place = self.catalog().place_of(group)?;
+            match self.archive.read(place, offset..local_start, time.unwrap_or(i64::MIN), bytes_max).await {
+                Err(_) if replica.progress()?.bounds.start > offset => return Ok(None),
+                Ok(entries) if entries.is_empty() => {}
+                read => return Ok(Some((read?, room().await?))),
+            }
+        }
+        let (offset, room) = (offset.max(local_start), room().await?);
+        let seek = time.map_or(Seek::Offset(offset), |time| Seek::Time { time, offset });
+        let entries = self.read_batches(group, replica, progress, seek, bytes_max).await?;
+        Ok((replica.progress()?.bounds.local_start <= offset).then_some((entries, room)))
     }
 }

@@ -45,6 +45,13 @@ impl Broker {
         }
 
         let mut status = ClusterStatus { failures_tolerated: u32::MAX, ..ClusterStatus::default() };
+        let mut stalled = Vec::new();
+        for report in survey.reports.values() {
+            status.evidence_stalled |= report.evidence_stall.is_some();
+            problems.extend(report.evidence_stall.iter().map(|why| format!("evidence cannot be drained: {why}")));
+            let describe = |(&group, why)| Some(format!("the archive of {} is stalled: {why}", catalog.role(group)?));
+            stalled.extend(report.archive_stalls.iter().filter_map(describe));
+        }
         let (mut stopped, mut degraded) = (Vec::new(), Vec::new());
         for role in catalog.roles() {
             let health = survey.health(role.placement());
@@ -69,13 +76,22 @@ impl Broker {
             brokers: brokers.into_values().collect(),
             unavailable: stopped.len() as u32,
             degraded: degraded.len() as u32,
-            problems: problems.into_iter().chain(stopped).chain(degraded).take(PROBLEMS_MAX).collect(),
+            archives_stalled: stalled.len() as u32,
+            problems: problems.into_iter().chain(stopped).chain(stalled).chain(degraded).take(PROBLEMS_MAX).collect(),
             ..status
         })
     }
 
     pub async fn report_here(&self, _: ReportRequest) -> Result<Report> {
         let (repairs, anonymous_refusals) = (self.repairs.load(Ordering::Relaxed), self.refusals.anonymous());
-        Ok(Report { repairs, anonymous_refusals, ..self.node.visit(|node| node.report()).await? })
+        let archive_stalls = self.archive.stalls.lock().clone();
+        let evidence_stall = self.platform.vault.as_ref().and_then(|vault| vault.stall.lock().clone());
+        Ok(Report {
+            repairs,
+            anonymous_refusals,
+            archive_stalls,
+            evidence_stall,
+            ..self.node.visit(|node| node.report()).await?
+        })
     }
 }

@@ -43,10 +43,8 @@ impl Broker {
             );
         }
         // Until then a function may still write by the old rules.
-        for function in functions.iter().filter(|_| !dry_run) {
-            if let Err(error) = self.await_adoption(function).await {
-                warnings.push(format!("function {}: {error}", function.name));
-            }
+        if !dry_run {
+            warnings.extend(self.await_adoptions(&functions).await);
         }
         Ok(AlterTopicResponse { topic: Some(describe(&record)), warnings })
     }
@@ -69,13 +67,15 @@ impl Broker {
             (topic.clone(), self.inspect(&topic.partitions).await?)
         };
         let partitions = (0..).zip(&topic.partitions).zip(inspections).map(
-            |((id, placement), Inspection { leader, start, end, misplaced, .. })| Partition {
+            |((id, placement), Inspection { leader, start, local_start, archived, end, misplaced, .. })| Partition {
                 id,
                 leader,
                 replicas: placement::brokers(placement),
                 start,
                 end,
                 misplaced,
+                local_start,
+                archived,
             },
         );
         Ok(DescribeTopicResponse { topic: Some(describe(&topic)), partitions: partitions.collect() })
@@ -145,5 +145,9 @@ pub fn describe(topic: &TopicRecord) -> Topic {
         drop_when_full: topic.drop_when_full,
         id_window_ms: topic.id_window_ms,
         refuse_misplaced: topic.refuse_misplaced,
+        archive: topic.archive,
+        archive_retention_ms: topic.archive_retention_ms,
+        archive_interval_ms: topic.archive_interval_ms,
+        has_schema: topic.has_schema,
     }
 }

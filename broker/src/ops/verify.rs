@@ -10,8 +10,8 @@ use bytes::Bytes;
 use cauce_proto::{
     Error, Result,
     internal::{
-        LogDigest, LogDigestRequest, Mark, MarkRequest, PartitionState, Placement, StateDigest, StateDigestRequest,
-        Write,
+        Inspection, LogDigest, LogDigestRequest, Mark, MarkRequest, PartitionState, Placement, StateDigest,
+        StateDigestRequest, Write,
     },
     v1::{VerifyClusterRequest, VerifyClusterResponse},
 };
@@ -24,6 +24,7 @@ use tokio::time::{Instant, sleep, timeout};
 use super::status::PROBLEMS_MAX;
 use crate::{
     broker::{Broker, PATIENCE, blocking},
+    catalog::Role,
     health::Survey,
     kind,
     node::Capture,
@@ -114,8 +115,8 @@ impl Broker {
         let image = match self.node.visit(move |node| node.take_mark(group, mark)).await?.ok_or_else(missed)? {
             Capture::Store(image) => image.await.map_err(|_| missed())?,
             Capture::Partition(partition) => {
-                let Bounds { start, end, .. } = partition.bounds;
-                let state = PartitionState { start: 0, cleaning: None, ..partition.state() };
+                let Bounds { local_start: start, end, .. } = partition.bounds;
+                let state = PartitionState { start: 0, local_start: 0, cleaning: None, ..partition.state() };
                 digest.update(&state.encode_to_vec());
                 return Ok(StateDigest { sha256: finish(digest), start, end });
             }
@@ -164,7 +165,7 @@ impl Broker {
             sha256: finish(digest),
             records,
             offset_next: offset,
-            start: bounds.start,
+            start: bounds.local_start,
             compaction: bounds.compaction.index,
         })
     }
@@ -218,6 +219,12 @@ impl Broker {
                     (records, offset) = (records + count, (offset + 1).max(*offset_next));
                 }
             }
+        }
+        if let Some(Role::Partition(topic, number)) = self.catalog().role(group)
+            && topic.was_archived
+        {
+            let Inspection { start, archived, .. } = self.inspect(&topic.partitions[*number..=*number]).await?[0];
+            self.archive.check_whole((topic.id, *number as u32), start..archived).await?;
         }
         Ok(records)
     }

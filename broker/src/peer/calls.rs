@@ -75,6 +75,7 @@ questions! {
     Entrust: keep_key_here(AuthorityKey) -> Nothing;
     Certificate: certificate_here(CertificateRequest) -> CertificateRecord;
     Leaders: leaders_here(LeadersRequest) -> Leaders;
+    Marker: marker_here(MarkerRequest) -> Nothing;
 }
 
 impl Broker {

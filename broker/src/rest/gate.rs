@@ -13,6 +13,7 @@ use axum::{
     middleware::Next,
     response::{IntoResponse, Response},
 };
+use base64::{Engine, engine::general_purpose::STANDARD};
 use cauce_proto::{Error, Reason, internal::Actor};
 use tokio::sync::Semaphore;
 
@@ -76,9 +77,13 @@ pub async fn guard(
 ) -> Response {
     if request.uri().path() != HEALTH {
         let given = request.headers().get(header::AUTHORIZATION).and_then(|value| value.to_str().ok()?.split_once(' '));
-        let token = given.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")).map(|(_, token)| token.trim());
+        let token = given.and_then(|(scheme, credential)| token_in(scheme, credential.trim()));
         match gate
-            .admit(address, token, format!("{:.16} {:.300}", request.method().as_str(), request.uri().path()))
+            .admit(
+                address,
+                token.as_deref(),
+                format!("{:.16} {:.300}", request.method().as_str(), request.uri().path()),
+            )
             .await
         {
             Ok(actor) => request.extensions_mut().insert(actor),
@@ -86,6 +91,15 @@ pub async fn guard(
         };
     }
     with_precautions(next.run(request).await)
+}
+
+/// Some clients of a schema registry can send only a name and a password. The password is then the token.
+fn token_in(scheme: &str, credential: &str) -> Option<String> {
+    match &*scheme.to_ascii_lowercase() {
+        "bearer" => Some(credential.to_owned()),
+        "basic" => Some(String::from_utf8(STANDARD.decode(credential).ok()?).ok()?.split_once(':')?.1.to_owned()),
+        _ => None,
+    }
 }
 
 fn with_precautions(mut response: Response) -> Response {

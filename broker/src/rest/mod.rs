@@ -8,6 +8,7 @@ mod groups;
 mod letters;
 mod openapi;
 mod problem;
+mod registry;
 mod shapes;
 mod topics;
 mod users;
@@ -100,6 +101,7 @@ fn app(broker: Arc<Broker>) -> Router {
     let document = Bytes::from(openapi::complete(document).to_json().expect("the document has only JSON's types"));
     let gate = Arc::new(Gate::new(broker));
     router
+        .merge(registry::routes())
         .route("/openapi.json", get(async || ([("content-type", "application/json")], document)))
         .fallback(async || Problem::new(StatusCode::NOT_FOUND, "there is no such route: see /openapi.json"))
         .method_not_allowed_fallback(async || {

@@ -20,9 +20,9 @@ pub struct Problem {
     r#type: &'static str,
     /// The status in words.
     title: &'static str,
-    status: u16,
+    pub(super) status: u16,
     /// The cause, and what to do about it.
-    detail: String,
+    pub(super) detail: String,
     /// As in the gRPC API, such as `NOT_FOUND`. Absent if HTTP itself is the cause.
     #[serde(skip_serializing_if = "Option::is_none")]
     reason: Option<&'static str>,

@@ -48,6 +48,12 @@ struct Topic {
     id_window: Option<i64>,
     /// Refuse a record that is sent to another partition than its key's.
     refuse_misplaced: Option<bool>,
+    /// Copy its records to the archive. `logRetention` then says only what stays on the brokers' disks.
+    archive: Option<bool>,
+    /// How long the archive keeps records. Default: -1, for ever.
+    archive_retention: Option<i64>,
+    /// How long a record waits to be archived at most. Default: 900000.
+    archive_interval: Option<i64>,
 }
 
 #[derive(Default, Deserialize, Serialize, ToSchema)]
@@ -150,6 +156,9 @@ fn show(call: &Call, topic: Option<v1::Topic>, warnings: Vec<String>) -> Resourc
         drop_when_full: Some(topic.drop_when_full),
         id_window: Some(topic.id_window_ms),
         refuse_misplaced: Some(topic.refuse_misplaced),
+        archive: Some(topic.archive),
+        archive_retention: Some(topic.archive_retention_ms),
+        archive_interval: Some(topic.archive_interval_ms),
     };
     Resource::new(call, "topic", topic.id, properties, TopicStatus { state: State::Available, warnings })
 }
@@ -170,6 +179,9 @@ impl From<Topic> for TopicSettings {
             compaction_lag_ms: topic.compaction_lag,
             id_window_ms: topic.id_window,
             refuse_misplaced: topic.refuse_misplaced,
+            archive: topic.archive,
+            archive_retention_ms: topic.archive_retention,
+            archive_interval_ms: topic.archive_interval,
         }
     }
 }

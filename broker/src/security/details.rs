@@ -3,7 +3,8 @@
 use std::fmt::Display;
 
 use cauce_proto::v1::{
-    DeadLetterFilter, ResetGroupRequest, RetryPolicy, StateChoice, TopicSettings, reset_group_request::To,
+    Compatibility, DeadLetterFilter, ResetGroupRequest, RetryPolicy, StateChoice, TopicSettings,
+    reset_group_request::To,
 };
 
 use crate::ops::DeleteRecords;
@@ -28,7 +29,12 @@ pub fn listed(what: &str, items: impl IntoIterator<Item = impl Display>) -> Stri
 pub fn topic_settings(settings: Option<TopicSettings>) -> String {
     let settings = settings.unwrap_or_default();
     given!(settings: partitions, replicas, retention_ms, retention_bytes, segment_bytes, compact, compaction_lag_ms,
-        tombstone_retention_ms, future_ms_max, drop_when_full, id_window_ms, refuse_misplaced)
+        tombstone_retention_ms, future_ms_max, drop_when_full, id_window_ms, refuse_misplaced, archive, archive_retention_ms,
+        archive_interval_ms)
+}
+
+pub fn compatibility(setting: Compatibility) -> String {
+    listed("compatibility", (setting != Compatibility::Unspecified).then(|| format!("{setting:?}")))
 }
 
 pub fn cuts(DeleteRecords { topic, cuts }: &DeleteRecords) -> String {

@@ -13,10 +13,10 @@ use cauce_proto::{
 use super::{
     Need::{self, *},
     Rights, deed,
-    details::{cuts, given, letters, listed, reset, retries, topic_settings},
+    details::{compatibility, cuts, given, letters, listed, reset, retries, topic_settings},
     rights::ANY,
 };
-use crate::{broker::Broker, ops::*};
+use crate::{backup::Cut, broker::Broker, ops::*};
 
 const WITHHELD: &str = "the cause is shown only to those who may read the group's topics";
 
@@ -113,6 +113,21 @@ operations! {
         screened |answer, rights| answer.topics.retain(|topic| rights.sees(Kind::Topic, &topic.name));
     plain describe_topic(r: DescribeTopicRequest) -> DescribeTopicResponse, needs [Need::Topic(ANY, r.name.clone())];
     plain find_hot_keys(r: FindHotKeysRequest) -> FindHotKeysResponse, needs [Records(r.topic.clone())];
+
+    change register_schema(r: RegisterSchemaRequest) -> RegisterSchemaResponse,
+        needs [Need::Schema(Manage, r.subject.clone()), references(&r.schema)],
+        of format!("subject {}{}", r.subject, compatibility(r.compatibility()));
+    plain check_schema(r: CheckSchemaRequest) -> CheckSchemaResponse,
+        needs [Need::Schema(ANY, r.subject.clone()), references(&r.schema)];
+    plain list_subjects(_: ListSubjectsRequest) -> ListSubjectsResponse, needs [],
+        screened |answer, rights| answer.subjects.retain(|it| rights.check(&Need::Schema(ANY, it.name.clone())).is_ok());
+    // It needs any subject that has the schema.
+    personal get_schema(_: GetSchemaRequest) -> GetSchemaResponse, needs [];
+    change set_compatibility(r: SetCompatibilityRequest) -> SetCompatibilityResponse,
+        needs [if r.subject.is_empty() { Cluster(Manage) } else { Need::Schema(Manage, r.subject.clone()) }],
+        of format!("subject {:?}{}", r.subject, compatibility(r.compatibility()));
+    change delete_schema(r: DeleteSchemaRequest) -> DeleteSchemaResponse, needs [Need::Schema(Manage, r.subject.clone())],
+        of format!("subject {}{}{}", r.subject, given!(r: version), if r.permanent { ", permanently" } else { "" });
 
     // The controller checks the function's topics, once it knows which they are to be.
     change deploy_function(r: DeployFunctionRequest) -> DeployFunctionResponse,
@@ -224,6 +239,14 @@ operations! {
         of format!("certificates{}", given!(r: lifetime_ms, renewal_ms));
     change rotate_authority(r: RotateAuthorityRequest) -> RotateAuthorityResponse, needs [Cluster(Manage)], of String::new();
     plain list_audit_entries(_: ListAuditEntriesRequest) -> ListAuditEntriesResponse, needs [Cluster(Read)];
+    plain verify_evidence(_: VerifyEvidenceRequest) -> VerifyEvidenceResponse, needs [Cluster(Read)];
+    // Whoever may manage the cluster can give itself the right to read all that this copies.
+    change take_backup(r: TakeBackupRequest) -> Cut, needs [Cluster(Manage)],
+        of format!("the cluster{}", if r.skip_archived { ", without its archive" } else { "" });
+}
+
+fn references(schema: &Option<v1::Schema>) -> Need {
+    Each(schema.iter().flat_map(|it| &it.references).map(|it| Need::Schema(ANY, it.subject.clone())).collect())
 }
 
 /// Returns whether it may be seen at all. Why it is paused may quote a record.

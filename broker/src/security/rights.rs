@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use cauce_proto::{
     Error, Reason, Result,
     internal::{Actor, CertificateRecord, FunctionRecord, UserRecord, actor::Credential},
+    subjects,
     v1::{Permission, ResourceKind as Kind, Right, Session, Token},
 };
 
@@ -37,6 +38,8 @@ pub enum Need {
     Member(Option<Session>),
     /// To read a queue, by its id.
     Worker(u64),
+    /// The right on the subject's topic. Anyone may read a shared subject, and changing one is as if it were a topic.
+    Schema(Right, String),
     Each(Vec<Need>),
 }
 
@@ -109,6 +112,10 @@ impl<'a> Rights<'a> {
             Need::Revoke(name) if self.has(Right::Write, Kind::User, &user(name)) => Ok(()),
             Need::Revoke(name) => self.require(Right::Manage, Kind::User, &user(name)),
             Need::Topic(right, name) => self.require(*right, Kind::Topic, name),
+            Need::Schema(right, subject) => match subjects::topic_of(subject) {
+                None if *right == ANY => Ok(()),
+                topic => self.require(*right, Kind::Topic, topic.unwrap_or(subject)),
+            },
             Need::Function(right, name) => self.require(*right, Kind::Function, name),
             Need::Outside(right, name) => self.require(*right, Kind::Group, name),
             Need::Group(right, name) => self.require_of_group(*right, name),

@@ -25,6 +25,7 @@ use crate::broker::Broker;
 
 /// It keeps everything. A function that fails now and then counts it into `COUNTS`, and a consumer group and a queue read it.
 pub const PAYMENTS: &str = "payments";
+/// In some runs it soon leaves the disks for the archive, which nobody must notice.
 const COUNTS: &str = "counts";
 /// It expires within seconds, and a function counts what it can of it into `GLIMPSES`.
 const BRIEF: &str = "brief";
@@ -55,11 +56,15 @@ pub struct Client {
 impl Clients {
     pub async fn start(world: &Arc<World>, replicas: u32) -> Self {
         for name in TOPICS {
+            let archive = [COUNTS, BRIEF].contains(&name) && one_in(2);
             let settings = TopicSettings {
                 partitions: Some(WRITTEN.iter().chain(&DERIVED).filter(|place| place.0 == name).count() as u32),
                 replicas: Some(replicas),
                 segment_bytes: Some(any([14, 2000, 2000, 1 << 30, 1 << 30])),
-                retention_ms: Some(if name == BRIEF { any([500, 3000]) } else { -1 }),
+                retention_ms: Some(if name == BRIEF || archive { any([500, 3000]) } else { -1 }),
+                archive: Some(archive),
+                archive_retention_ms: (name == BRIEF).then(|| any([500, 5000])),
+                archive_interval_ms: Some(any([1000, 60_000])),
                 retention_bytes: (name == BRIEF && one_in(2)).then_some(2000),
                 drop_when_full: Some(name == BRIEF && one_in(2)),
                 compact: Some(name == LATEST),

@@ -30,6 +30,7 @@ use super::{
     guest::Counter,
     network::{Port, broken},
     one_in, pause,
+    store::SimStore,
 };
 use crate::{
     broker::Broker,
@@ -158,6 +159,8 @@ impl Machine {
             network: port.clone(),
             keyring: Arc::default(),
             compiler: Arc::new(Counter::default()),
+            archive: Arc::new(SimStore(world.clone())),
+            vault: None,
             open_engine: Box::new(move |dir| Ok(Box::new(SimEngine::open(disk.clone(), dir)?))),
             tuning: world.tuning,
         });

@@ -23,6 +23,7 @@ mod letters;
 mod machine;
 mod members;
 mod network;
+mod store;
 mod workers;
 mod world;
 
@@ -89,6 +90,7 @@ fn no_fault_loses_or_doubles_a_record() {
             "lost leases",
             "late records",
             "early releases",
+            "archive reads",
         ] {
             assert!(total.counts.contains_key(path), "no run had any {path}");
         }

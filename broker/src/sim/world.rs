@@ -68,6 +68,8 @@ pub struct World {
     pub tuning: Tuning,
     pub sabotage: Option<Sabotage>,
     pub weather: Mutex<Weather>,
+    /// What is in the archive, by name.
+    pub objects: Mutex<BTreeMap<String, bytes::Bytes>>,
     born: Instant,
     machines: Mutex<BTreeMap<BrokerId, Arc<Machine>>>,
     outcome: Mutex<Outcome>,
@@ -78,6 +80,8 @@ impl World {
         let tuning = Tuning {
             budget: Budget {
                 compaction: any([200, 4000]),
+                archive: any([4000, 1 << 20]),
+                uploads: any([4000, 1 << 20]),
                 caches: any([3000, 1 << 20]),
                 ..Budget::new(Budget::BYTES_MIN)
             },
@@ -90,12 +94,13 @@ impl World {
             chunk_bytes: any([300, 3000]),
             coordinators: any([1, 2]),
         };
-        let (weather, machines, outcome) = Default::default();
+        let (weather, objects, machines, outcome) = Default::default();
         Arc::new(Self {
             cluster_id: "sim".to_owned(),
             tuning,
             sabotage,
             weather,
+            objects,
             born: Instant::now(),
             machines,
             outcome,

@@ -10,6 +10,7 @@ mod cache;
 mod held;
 mod logs;
 mod outputs;
+mod registry;
 mod runner;
 mod shelves;
 mod sorter;
@@ -80,6 +81,7 @@ pub async fn supervise(broker: Arc<Broker>) {
     loop {
         let catalog = catalogs.borrow_and_update().clone();
         broker.modules.prune(&catalog);
+        broker.schemas.prune(&catalog);
         broker.leaders_seen.lock().retain(|&group, _| catalog.role(group).is_some());
         shares.retain(|function, _| catalog.functions.contains_key(function));
         tasks.extract_if(.., |_, (replica, _)| replica.progress().is_err()).for_each(|(_, (_, job))| job.abort());

@@ -6,6 +6,7 @@ use cauce_proto::{
     Error, Result,
     internal::{Binding, FunctionRecord, Halt, command::Kind},
 };
+use cauce_runtime::Deployment;
 use tokio::{
     task::JoinSet,
     time::{Instant, sleep},
@@ -15,6 +16,7 @@ use super::{
     Task,
     backlog::Feed,
     books::{Shape, TaskBooks},
+    registry::Registry,
     source::{Source, Supply, Want, seated},
     worker::Worker,
 };
@@ -142,17 +144,19 @@ impl Runner {
         match event {
             Event::Progress => Ok(()),
             Event::Sweep => self.desk.sweep().await,
+            Event::Embargo(embargo, reply) => self.desk.embargo(embargo, reply).await,
             Event::Order(order, reply) => self.desk.serve(reply, |books, draft| books.obey(draft, order.kind)).await,
         }
     }
 
     /// Acts on the function as the catalog has it. The entry that says so is proposed only once the new module is ready.
-    async fn adopt(&mut self, catalog: &Catalog) -> Result<()> {
+    async fn adopt(&mut self, catalog: &Arc<Catalog>) -> Result<()> {
         let function = function_in(catalog, &self.task)?;
         self.work = None;
         self.desk.forgo_sequel().await?;
         let module =
             if function.paused.is_none() { Some(self.task.broker.modules.load(&function).await?) } else { None };
+        let registry = Registry::new(&self.task.broker, catalog, &function).await?;
         let partitions = |topic| catalog.topics.get(&topic).map_or(&[][..], |topic| &topic.partitions);
         let counts = |bindings: &[Binding]| {
             Vec::from_iter(bindings.iter().map(|bound| (bound.topic, partitions(bound.topic).len() as u32)))
@@ -175,7 +179,8 @@ impl Runner {
                     .map(|(at, placement)| (Feed::Table(number, at), placement.group)),
             );
         }
-        let worker = Worker::new(module.guest(modules::deployment(&function, catalog)));
+        let deployment = Deployment { registry: Some(Arc::new(registry)), ..modules::deployment(&function, catalog) };
+        let worker = Worker::new(module.guest(deployment));
         self.work = Some(Work { source: Source::new(self.task.clone(), groups), worker, supply: None });
         Ok(())
     }

@@ -178,7 +178,7 @@ impl<F: Fn() -> Result<()>> Transfer<'_, F> {
 
     async fn chunk(&self, index: u64, key: Bytes) -> Result<Chunk> {
         (self.proceed)()?;
-        let request = ChunkRequest { loan: self.loan.id, index, key };
+        let request = ChunkRequest { loan: self.loan.id, index, key, is_renewal: false };
         let chunk = peer::ask(&*self.borrower.platform.network, self.lender, request).await?;
         self.borrower.throttle.pay(chunk.encoded_len() as u64).await;
         Ok(chunk)

@@ -81,7 +81,9 @@ async fn follow_starts(broker: &Broker, catalog: &Catalog, disk: DiskState) {
         let sizes = broker.sizes(&cut_off).await;
         let _stopped = broker
             .node
-            .visit(|node| sizes.into_iter().for_each(|(group, size)| node.note_start(group, size.start)))
+            .visit(|node| {
+                sizes.into_iter().for_each(|(group, size)| node.note_starts(group, size.start, size.local_start))
+            })
             .await;
     }
 }
@@ -93,7 +95,7 @@ fn of_partition(broker: &Broker, group: GroupId, topic: &TopicRecord, local: &Lo
     let bytes_max =
         kept.into_iter().chain(topic.drop_when_full.then_some(extent.bytes)).min().map(|bytes| bytes / SIZE_DIVISOR);
     let seal = extent.offset_unsealed.is_some_and(|first| {
-        first < bounds.start
+        first < bounds.local_start
             || (bounds.is_dirty() && first < bounds.compaction.end)
             || age_max.is_ok_and(|age| open_for >= age)
             || bytes_max
@@ -103,9 +105,10 @@ fn of_partition(broker: &Broker, group: GroupId, topic: &TopicRecord, local: &Lo
     let has_pledges = bounds.tide.index > 0;
     let seal = seal
         || (has_pledges
-            && bounds.start == bounds.end
+            && bounds.local_start == bounds.end
             && extent.bytes_unsealed > broker.platform.tuning.store_segment_bytes);
-    let discard = if bounds.start > 0 || has_pledges { broker.reader.sealed_before(group, bounds.start) } else { 0 };
+    let discard =
+        if bounds.local_start > 0 || has_pledges { broker.reader.sealed_before(group, bounds.local_start) } else { 0 };
     let floor = discard.max(bounds.compaction.index);
     Tidying { seal, floor: if floor > extent.floor { floor } else { 0 }, discard, hasty: false }
 }

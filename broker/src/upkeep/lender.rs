@@ -1,4 +1,4 @@
-//! Lends snapshots and entries to peers that are filling or mending a replica.
+//! Lends snapshots and entries to peers that are filling or mending a replica, or making a backup.
 //!
 //! The borrower pulls each chunk, so it sets the pace, and the lender holds no more than one chunk for it.
 
@@ -31,7 +31,7 @@ const GRACE: Duration = Duration::from_secs(3);
 #[derive(Default)]
 pub struct Loans {
     gate: tokio::sync::Mutex<()>,
-    /// One at most for each replica of each group.
+    /// One at most for each replica of each group, and one for each backup.
     open: Mutex<BTreeMap<u64, Lent>>,
 }
 
@@ -79,7 +79,11 @@ impl Gate<'_> {
 
 impl Broker {
     pub async fn lend(&self, request: BorrowRequest) -> Result<Loan> {
-        let BorrowRequest { group, replica: borrower, term, index, bytes_max } = request;
+        let BorrowRequest { group, replica: borrower, term, index, bytes_max, is_backup } = request;
+        if is_backup {
+            self.directory().sound_replica(group)?;
+            self.node.confirm(group).await?;
+        }
         let is_partition = self.directory().replica(group).is_some_and(|replica| replica.store.is_none());
         let bytes = self.reader.extent(group).filter(|_| is_partition).unwrap_or_default().bytes;
         if bytes > bytes_max {
@@ -94,7 +98,7 @@ impl Broker {
         }
         // A replica must find itself among the members, or it could neither follow nor be removed.
         let suits = move |snapshot: &Snapshot| {
-            snapshot.membership.has(borrower) && snapshot.position() >= Position { term, index }
+            (is_backup || snapshot.membership.has(borrower)) && snapshot.position() >= Position { term, index }
         };
         let gate = self.loans.gate().await;
         let (snapshot, capture, generation) =
@@ -118,8 +122,11 @@ impl Broker {
         Ok(Loan { id, snapshot: snapshot.encode_to_vec().into(), partition, discarded, bytes, offset })
     }
 
-    pub async fn lend_chunk(&self, ChunkRequest { loan, index, key }: ChunkRequest) -> Result<Chunk> {
+    pub async fn lend_chunk(&self, ChunkRequest { loan, index, key, is_renewal }: ChunkRequest) -> Result<Chunk> {
         let Lent { group, replica, index_end, image, .. } = self.loans.renew(loan, SILENCE_MAX)?;
+        if is_renewal {
+            return Ok(Chunk::default());
+        }
         let chunk = match image {
             Some(image) => {
                 let (database, bytes_max) = (self.database.clone(), self.platform.tuning.chunk_bytes);

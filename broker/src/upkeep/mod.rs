@@ -23,8 +23,9 @@ pub use lender::Loans;
 pub use warden::{Removed, check_membership};
 
 use crate::{
+    archive,
     broker::Broker,
-    coordinator, ids,
+    coordinator, evidence, ids,
     node::{Progress, Published},
     security, task,
 };
@@ -36,6 +37,9 @@ pub async fn run(broker: Arc<Broker>) -> anyhow::Error {
     jobs.spawn(coordinator::supervise(broker.clone()));
     jobs.spawn(ids::follow(broker.clone()));
     jobs.spawn(retention::enforce(broker.clone()));
+    jobs.spawn(archive::supervise(broker.clone()));
+    jobs.spawn(archive::sweep(broker.clone()));
+    jobs.spawn(evidence::drain(broker.clone()));
     jobs.spawn(pledges::withdraw(broker.clone()));
     jobs.spawn(janitor::sweep(broker.clone()));
     jobs.spawn(cleaner::clean(broker.clone()));
@@ -48,14 +52,14 @@ pub async fn run(broker: Arc<Broker>) -> anyhow::Error {
 }
 
 /// A running replica and its log, as they were at one moment.
-struct Local {
-    replica: Published,
-    progress: Progress,
-    extent: Extent,
+pub struct Local {
+    pub replica: Published,
+    pub progress: Progress,
+    pub extent: Extent,
 }
 
 impl Local {
-    fn of(broker: &Broker, group: GroupId) -> Option<Self> {
+    pub fn of(broker: &Broker, group: GroupId) -> Option<Self> {
         let (replica, extent) = (broker.directory().replica(group)?, broker.reader.extent(group)?);
         let progress = replica.progress().ok().filter(|_| extent.generation == replica.generation)?;
         Some(Self { replica, progress, extent })

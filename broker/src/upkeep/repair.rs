@@ -102,7 +102,7 @@ impl Workshop {
             && Survey::take(broker, &broker.catalog()).await.can_spare(role.placement(), broker.id);
         let Position { term, index } = broker.node.visit(move |node| node.position_wanted(group)).await?;
         let order = Order {
-            request: BorrowRequest { group, replica: need.replica, term, index, bytes_max: 0 },
+            request: BorrowRequest { group, replica: need.replica, term, index, ..Default::default() },
             is_partition: matches!(role, Role::Partition(..)),
             segment_bytes: role.segment_bytes(broker.platform.tuning.store_segment_bytes),
         };

@@ -1,4 +1,4 @@
-//! Decides, on each partition's leader, what has expired and when to compact.
+//! Decides, on each partition's leader, what has expired or may leave the disks, and when to compact.
 //!
 //! A decision is an entry in the partition's log. So all replicas agree on it whatever their clocks say, and one that was
 //! away carries it out when it catches up.
@@ -45,7 +45,7 @@ pub async fn enforce(broker: Arc<Broker>) {
     let mut notes = BTreeMap::<GroupId, Notes>::new();
     loop {
         sleep(INTERVAL).await;
-        let leads = |group| broker.directory().leadership(group).is_some_and(|leadership| leadership.term.is_some());
+        let leads = |group| broker.leads(group);
         notes.retain(|&group, _| leads(group));
         let (catalog, mut orders) = (broker.catalog(), Vec::new());
         for topic in catalog.topics.values() {
@@ -54,9 +54,11 @@ pub async fn enforce(broker: Arc<Broker>) {
             for placement in led {
                 let group = placement.group;
                 let Some(local) = Local::of(&broker, group) else { continue };
-                let must_drop = topic.drop_when_full
+                // Dropping what has been archived loses nothing.
+                let must_drop = (topic.drop_when_full || topic.archive)
                     && broker.directory().fullest(placement::brokers(placement)).0 >= DiskState::Low;
-                let partition = Partition { broker: &broker, topic, group, local, now: broker.platform.clock.now() };
+                let (now, kept_from) = (broker.platform.clock.now(), broker.undrained(&catalog, topic.id));
+                let partition = Partition { broker: &broker, topic, group, local, now, kept_from };
                 // Damage is for the scrubber, and must hold up no other partition.
                 let decided = partition.decide(notes.entry(group).or_default(), share, must_drop).await;
                 orders.extend(decided.into_iter().flatten().map(|order| (topic, group, order)));
@@ -82,18 +84,25 @@ struct Partition<'a> {
     group: GroupId,
     local: Local,
     now: i64,
+    /// The offset from which records must stay, whatever the topic says.
+    kept_from: Option<u64>,
 }
 
 impl Partition<'_> {
     /// Returns the kind and tags of each entry to append.
     async fn decide(&self, notes: &mut Notes, share: Option<u64>, must_drop: bool) -> Result<Vec<(u8, Bytes)>> {
-        let Bounds { start, end, .. } = self.local.progress.bounds;
+        let Bounds { local_start: start, archived, end, .. } = self.local.progress.bounds;
         if start == end {
             return Ok(Vec::new());
         }
         let dropped = if must_drop { start + (end - start).div_ceil(DROP_DIVISOR) } else { 0 };
-        let start_next = self.start_by_time(notes).await?.max(self.start_by_size(notes, share).await?).max(dropped);
-        let trim = (start_next > start).then(|| (kind::TRIM, TrimTags { start: start_next }.encode_to_vec().into()));
+        let due = self.start_by_time(notes).await?.max(self.start_by_size(notes, share).await?).max(dropped);
+        let due = self.kept_from.map_or(due, |kept_from| due.min(kept_from));
+        let tags = match self.topic.archive {
+            true => TrimTags { local_start: due.min(archived), ..TrimTags::default() },
+            false => TrimTags { start: due, ..TrimTags::default() },
+        };
+        let trim = (tags.start.max(tags.local_start) > start).then(|| (kind::TRIM, tags.encode_to_vec().into()));
         let compact = self.compaction().await?.map(|tags| (kind::COMPACT, tags.encode_to_vec().into()));
         Ok(trim.into_iter().chain(compact).collect())
     }
@@ -102,7 +111,8 @@ impl Partition<'_> {
         if self.topic.retention_ms < 0 {
             return Ok(0);
         }
-        let (start, kept_from) = (self.local.progress.bounds.start, self.now.saturating_sub(self.topic.retention_ms));
+        let (start, kept_from) =
+            (self.local.progress.bounds.local_start, self.now.saturating_sub(self.topic.retention_ms));
         let oldest = match notes.oldest.filter(|&(at, _)| at == start) {
             Some((_, oldest)) => oldest,
             None => self.first(Seek::Offset(start)).await?.map_or(i64::MIN, |(_, append_time)| append_time),

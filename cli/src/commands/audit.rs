@@ -11,6 +11,7 @@ use cauce_client::{AuditChain, Client, v1::AuditEntry};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
+use super::evidence;
 use crate::{
     args,
     contexts::Target,
@@ -42,6 +43,9 @@ pub enum Command {
         /// Check what `cauce audit list --json` printed, with no cluster
         #[arg(long, value_name = "FILE")]
         file: Option<PathBuf>,
+        /// Check its copy in the bucket for evidence instead
+        #[arg(long, conflicts_with_all = ["head", "file"])]
+        evidence: bool,
     },
 }
 
@@ -75,7 +79,8 @@ pub async fn run(command: Command, target: &Target, out: Output) -> Result<()> {
             };
             fetch(&target.connect().await?, from, show).await.map(drop)
         }
-        Command::Verify { head, file } => {
+        Command::Verify { evidence: true, .. } => evidence::verify(&target.connect().await?, "", out).await,
+        Command::Verify { head, file, .. } => {
             let mut chain = AuditChain::default();
             let mut extend = |entry: AuditEntry| {
                 chain.extend(&entry)?;

@@ -31,7 +31,7 @@ pub enum Command {
 
 pub async fn run(command: Command, target: &Target, out: Output) -> Result<()> {
     match command {
-        Command::Init(args) => found::init(args, out),
+        Command::Init(args) => found::init(args, out).await,
         Command::Recover(args) => found::recover(args, &target.reason, out).await,
         Command::Status => {
             let status = target.connect().await?.cluster_status().await?;
@@ -87,6 +87,8 @@ fn to_json(status: &ClusterStatus) -> Value {
         "degraded": status.degraded,
         "moving": status.moving,
         "failures_tolerated": status.failures_tolerated,
+        "archives_stalled": status.archives_stalled,
+        "evidence_stalled": status.evidence_stalled,
         "problems": status.problems,
     })
 }

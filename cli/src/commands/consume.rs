@@ -6,7 +6,7 @@ use std::{
     time::Duration,
 };
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
 use cauce_client::{
     Client, Member, MemberOptions, Reason, Record, Start,
     v1::{DescribeGroupResponse, Edge},
@@ -15,8 +15,10 @@ use tokio::signal::unix::{SignalKind, signal};
 
 use crate::{
     args,
+    contexts::Target,
     output::{self, Output, inert, note, written},
     record_json::{RecordJson, readable},
+    values::{Decoder, Reading},
 };
 
 const JOBS_AT_ONCE_MAX: u64 = 500;
@@ -48,19 +50,24 @@ pub struct Args {
     /// How long the group waits for this member or worker if it dies [default: 10s, or 30s in a queue]
     #[arg(long, value_name = "TIME", requires = "group", value_parser = humantime::parse_duration)]
     session: Option<Duration>,
+    #[command(flatten)]
+    reading: Reading,
 }
 
 struct Printer {
     lines: BufWriter<StdoutLock<'static>>,
     json: bool,
+    decoder: Decoder,
     /// How many more records are wanted.
     left: u64,
     expired: u64,
 }
 
-pub async fn run(args: Args, client: &Client, out: Output) -> Result<()> {
+pub async fn run(args: Args, target: &Target, out: Output) -> Result<()> {
+    let client = &target.connect().await?;
+    let decoder = args.reading.decoder(target, client, &args.topic)?;
     let lines = BufWriter::with_capacity(64 << 10, io::stdout().lock());
-    let mut printer = Printer { lines, json: out.json, left: args.count.unwrap_or(u64::MAX), expired: 0 };
+    let mut printer = Printer { lines, json: out.json, decoder, left: args.count.unwrap_or(u64::MAX), expired: 0 };
     let Some(group) = &args.group else { return read_alone(&args, client, &mut printer).await };
     let from = match args.from {
         Start::Earliest => Edge::Earliest,
@@ -99,7 +106,7 @@ async fn read_alone(args: &Args, client: &Client, printer: &mut Printer) -> Resu
             printer.note_expired(consumer.expired_unread());
         }
         let Some(received) = next else { break };
-        printer.print(received.partition, received.offset, received.record)?;
+        printer.print(received.partition, received.offset, received.record).await?;
     }
     printer.flush()
 }
@@ -121,7 +128,7 @@ async fn read_as_member(args: &Args, member: &mut Member, printer: &mut Printer)
             printer.note_expired(member.expired_unread());
         }
         let Some(received) = next else { break };
-        printer.print(received.partition, received.offset, received.record)?;
+        printer.print(received.partition, received.offset, received.record).await?;
     }
     commit(member, printer).await
 }
@@ -145,7 +152,9 @@ async fn work(args: &Args, group: &str, from: Edge, client: &Client, printer: &m
             () = &mut interrupted => break,
             jobs = queue.receive(printer.left.min(JOBS_AT_ONCE_MAX) as u32, wait) => jobs?,
         };
-        jobs.iter().try_for_each(|job| printer.print(job.partition, job.offset, job.record.clone()))?;
+        for job in &jobs {
+            printer.print(job.partition, job.offset, job.record.clone()).await?;
+        }
         printer.flush()?;
         if let lost @ 1.. = queue.acknowledge(&jobs).await? {
             note(format_args!("warning: the leases of {lost} records ran out, so other workers may get them too"));
@@ -174,7 +183,9 @@ fn interruption() -> Result<impl Future<Output = ()>> {
 }
 
 impl Printer {
-    fn print(&mut self, partition: u32, offset: u64, record: Record) -> Result<()> {
+    async fn print(&mut self, partition: u32, offset: u64, record: Record) -> Result<()> {
+        let record =
+            self.decoder.decode(record).await.with_context(|| format!("offset {offset} of partition {partition}"))?;
         self.left -= 1;
         written(if self.json {
             self.write_json(partition, offset, record)

@@ -19,6 +19,9 @@ pub enum Command {
         /// How many brokers a new cluster gets [default: 3]
         #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=9))]
         brokers: Option<u32>,
+        /// Create the cluster with all that this backup has: a folder, or s3://BUCKET/PREFIX
+        #[arg(long, value_name = "URL")]
+        restore: Option<String>,
     },
     /// Stop the brokers, and keep their data
     Down(Place),
@@ -35,10 +38,10 @@ pub struct Place {
 
 pub async fn run(command: Command, target: &Target, out: Output) -> Result<()> {
     match command {
-        Command::Up { place, brokers } => {
+        Command::Up { place, brokers, restore } => {
             let found_by_default =
                 place.dir.is_none() && target.context.is_none() && Shelf::open()?.current()?.is_none();
-            let status = DevCluster::at(place.dir)?.up(brokers).await?;
+            let status = DevCluster::at(place.dir)?.up(brokers, restore.as_deref()).await?;
             show(&status, out)?;
             if !found_by_default && !out.json {
                 let quoted = status.context.display().to_string().replace('\'', r"'\''");

@@ -16,10 +16,12 @@ use cauce_client::{
 use futures_util::{StreamExt, TryStreamExt};
 use serde_json::{Value, json};
 
+use super::evidence;
 use crate::{
     args,
     output::{Output, counted, inert, note, table, time, written},
     record_json::{RecordJson, readable},
+    values::Decoder,
 };
 
 /// How many a table shows unless it is told otherwise.
@@ -75,6 +77,12 @@ pub enum Command {
         /// Why, for the record
         #[arg(long, value_name = "TEXT", value_parser = clap::builder::NonEmptyStringValueParser::new())]
         reason: String,
+    },
+    /// Read their copies in the bucket for evidence, and fail if one is missing or has been altered
+    Verify {
+        /// It may have been deleted
+        #[arg(value_parser = clap::builder::NonEmptyStringValueParser::new())]
+        group: String,
     },
 }
 
@@ -162,8 +170,12 @@ pub async fn run(command: Command, client: &Client, out: Output) -> Result<()> {
                 bail!("{group} has no unresolved dead letter {partition}:{offset}: see `cauce dlq list {group}`")
             };
             ensure!(found.is_empty(), "several topics of {group} have a dead letter {partition}:{offset}: add --topic");
-            out.show(&to_json(letter.clone()), to_text(letter))
+            let (mut shown, (_, record)) = (letter.clone(), to_record(letter.record.clone().unwrap_or_default()));
+            let value = Decoder::new(client, &letter.topic).decode(record).await?.value;
+            shown.record.iter_mut().for_each(|record| record.value.clone_from(&value));
+            out.show(&to_json(letter), to_text(shown))
         }
+        Command::Verify { group } => evidence::verify(client, &group, out).await,
         Command::Export { group, filter, out: path } => export(client, &group, filter.into(), path, out).await,
         Command::Replay { group, choice } => {
             let count = client.replay_dead_letters(&group, choice.filter.into()).await?;

@@ -5,13 +5,13 @@ use std::{net::IpAddr, path::PathBuf};
 use anyhow::{Result, ensure};
 use cauce_broker::{
     Address, Application, Config,
-    bootstrap::{self, ADMINISTRATOR, Addresses, Exposure, Layout, Plan},
+    bootstrap::{self, ADMINISTRATOR, Addresses, Exposure, Frames, Layout, Plan},
 };
 use cauce_client::v1::{Access, GetAccessRequest};
 use ipnet::IpNet;
 use serde_json::json;
 
-use crate::{credentials, output::Output};
+use crate::{backup, credentials, output::Output};
 
 const PORT_DEFAULT: u16 = 7400;
 
@@ -36,6 +36,9 @@ pub struct Init {
     /// The folder to create [default: the cluster's name]
     #[arg(long, value_name = "DIR")]
     out: Option<PathBuf>,
+    /// Begin with all that this backup has: a folder, or s3://BUCKET/PREFIX
+    #[arg(long, value_name = "URL")]
+    restore: Option<String>,
 }
 
 #[derive(Clone, Copy, clap::Args)]
@@ -61,8 +64,8 @@ pub struct Recover {
     user: String,
 }
 
-pub fn init(args: Init, out: Output) -> Result<()> {
-    let Init { name, brokers, http_addresses, kafka_addresses, subnet, exposure, out: dir } = args;
+pub async fn init(args: Init, out: Output) -> Result<()> {
+    let Init { name, brokers, http_addresses, kafka_addresses, subnet, exposure, out: dir, restore } = args;
     for (flag, given) in [("--http", &http_addresses), ("--kafka", &kafka_addresses)] {
         ensure!([0, brokers.len()].contains(&given.len()), "give one {flag} for each --broker, or none");
     }
@@ -72,9 +75,11 @@ pub fn init(args: Init, out: Output) -> Result<()> {
     brokers.iter_mut().zip(http_addresses).for_each(|(broker, http)| broker.http = http);
     brokers.iter_mut().zip(kafka_addresses).for_each(|(broker, kafka)| broker.kafka = kafka);
     let plan = Plan { name, brokers, subnet, exposure: exposure.into() };
-    let id = bootstrap::create_cluster(&layout, &plan, |dir, access| {
-        credentials::write_folder(dir, reached, &access).map(drop)
-    })?;
+    let mut backup = backup::Reader::open_any(restore.as_deref()).await?;
+    let id =
+        bootstrap::create_cluster(&layout, &plan, backup.as_mut().map(|frames| frames as Frames), |dir, access| {
+            credentials::write_folder(dir, reached, &access).map(drop)
+        })?;
 
     let context = layout.admin_dir().join("context.toml");
     let describe = |(id, addresses): (u32, &Addresses)| {

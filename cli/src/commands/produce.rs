@@ -7,13 +7,14 @@ use std::{
 
 use anyhow::{Context, Result};
 use cauce_client::{Compression, Producer, ProducerOptions};
-use indicatif::{ProgressBar, ProgressStyle};
+use indicatif::ProgressBar;
 use serde_json::json;
 
 use crate::{
     contexts::Target,
-    input::{self, Fields, Form, Input, Row},
-    output::{Output, counted},
+    input::{self, Fields, Form, Input, Row, Rules},
+    output::{Output, counted, progress_bar},
+    values::{self, PayloadArgs},
 };
 
 /// How long an outage may last, whether it is under way at the start or comes later.
@@ -21,7 +22,7 @@ const OUTAGE_MAX: Duration = Duration::from_secs(120);
 
 #[derive(clap::Args)]
 #[command(after_help = "A file is checked as a whole before any of it is sent. So is CSV on standard input. \
-    JSON on standard input is sent line by line, as it comes.")]
+    JSON on standard input is sent line by line, as it comes. For a topic of Avro or Protobuf, JSON is encoded by its schema.")]
 pub struct Args {
     topic: String,
     /// CSV with a header row (comma, semicolon or tab), or JSON Lines. Each row becomes a JSON object [default: -, standard input]
@@ -42,6 +43,8 @@ pub struct Args {
     /// none, gzip, snappy, lz4 or zstd
     #[arg(long, value_name = "CODEC", default_value = "none")]
     compression: Compression,
+    #[command(flatten)]
+    payloads: PayloadArgs,
 }
 
 pub async fn run(args: Args, target: &Target, out: Output) -> Result<()> {
@@ -51,11 +54,18 @@ pub async fn run(args: Args, target: &Target, out: Output) -> Result<()> {
     };
     let source = input::Source::open(path)?;
     let options = ProducerOptions::default().compression(args.compression).delivery_timeout(OUTAGE_MAX);
-    let producer = target.connect_within(OUTAGE_MAX).await?.producer(&args.topic, options).await?;
+    let (payloads, client) = (args.payloads.open(target)?, target.connect_within(OUTAGE_MAX).await?);
+    let producer = client.producer(&args.topic, options.payloads(payloads.clone())).await?;
+    let contract = if producer.topic().has_schema { values::contract(&client, &args.topic).await? } else { None };
+    let rules = Rules {
+        partitions: producer.topic().partitions,
+        contract: contract.map(Into::into),
+        offloads: payloads.is_some(),
+    };
 
     let began = Instant::now();
-    let input = Input::check(source, form, producer.topic().partitions).context("nothing was sent")?;
-    let progress = progress_bar(input.count);
+    let input = Input::check(source, form, rules).context("nothing was sent")?;
+    let progress = progress_bar(input.count, "records");
     let mut queued = 0;
     let sent = send(input, &producer, &progress, &mut queued).await;
     let flushed = producer.flush().await;
@@ -88,13 +98,4 @@ async fn send(input: Input, producer: &Producer, progress: &ProgressBar, queued:
         progress.set_position(*queued);
     }
     Ok(())
-}
-
-/// It draws only on a terminal.
-fn progress_bar(count: Option<u64>) -> ProgressBar {
-    let (bar, template) = match count {
-        Some(count) => (ProgressBar::new(count), "{wide_bar} {human_pos}/{human_len} records, {eta} left"),
-        None => (ProgressBar::new_spinner(), "{spinner} {human_pos} records"),
-    };
-    bar.with_style(ProgressStyle::with_template(template).expect("the template is valid"))
 }

@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 
 use crate::{
     args,
-    output::{Output, confirm, note, table},
+    output::{Output, cell, confirm, note, table},
     record_json::{Blob, readable},
 };
 
@@ -102,6 +102,15 @@ pub struct Settings {
     /// Refuse a record that is sent to another partition than its key's, as by a producer that hashes keys otherwise
     #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     refuse_misplaced: Option<bool>,
+    /// Copy its records to the brokers' archive. --retention and --retention-bytes then say only what stays on their disks
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    archive: Option<bool>,
+    /// How long the archive keeps records, or "forever" [default: forever]
+    #[arg(long, value_name = "TIME", value_parser = or_unlimited("forever", milliseconds), allow_negative_numbers = true)]
+    archive_retention: Option<i64>,
+    /// How long a record waits to be archived at most [default: 15m]
+    #[arg(long, value_name = "TIME", value_parser = milliseconds)]
+    archive_interval: Option<i64>,
 }
 
 impl From<Settings> for TopicSettings {
@@ -119,6 +128,9 @@ impl From<Settings> for TopicSettings {
             drop_when_full: given.drop_when_full,
             id_window_ms: given.id_window,
             refuse_misplaced: given.refuse_misplaced,
+            archive: given.archive,
+            archive_retention_ms: given.archive_retention,
+            archive_interval_ms: given.archive_interval,
         }
     }
 }
@@ -173,13 +185,24 @@ pub async fn run(command: Command, client: &Client, out: Output) -> Result<()> {
 fn describe(DescribeTopicResponse { topic, partitions }: DescribeTopicResponse, out: Output) -> Result<()> {
     let (topic, misplaced) = (topic.unwrap_or_default(), partitions.iter().map(|it| it.misplaced).sum::<u64>());
     let mut value = to_json(&topic);
-    let show = |Partition { id, leader, replicas, start, end, misplaced }: &Partition| json!({"id": id, "leader": leader, "replicas": replicas, "start": start, "end": end, "misplaced": misplaced});
-    (value["partitions"], value["misplaced"]) = (partitions.iter().map(show).collect(), misplaced.into());
-    let rows = partitions.iter().map(|Partition { id, leader, replicas, start, end, misplaced }| {
-        let replicas = Vec::from_iter(replicas.iter().map(u32::to_string)).join(",");
-        [id.to_string(), leader.to_string(), replicas, start.to_string(), end.to_string(), misplaced.to_string()]
-    });
-    let rows = table(["PARTITION", "LEADER", "REPLICAS", "START", "END", "MISPLACED"], rows);
+    let show = |Partition { id, leader, replicas, start, end, misplaced, local_start, archived }: &Partition| {
+        json!({
+            "id": id, "leader": leader, "replicas": replicas, "start": start, "end": end, "misplaced": misplaced,
+            "local_start": local_start, "archived": archived,
+        })
+    };
+    let partitions = Vec::from_iter(partitions.iter().map(show));
+    let mut rows = table(
+        ["PARTITION", "LEADER", "REPLICAS", "START", "END", "MISPLACED"],
+        partitions
+            .iter()
+            .map(|it| ["id", "leader", "replicas", "start", "end", "misplaced"].map(|field| cell(&it[field]))),
+    );
+    if topic.archive {
+        let row = |it: &Value| ["id", "local_start", "archived"].map(|field| cell(&it[field]));
+        rows += &format!("\n{}", table(["PARTITION", "ON DISK FROM", "ARCHIVED TO"], partitions.iter().map(row)));
+    }
+    (value["partitions"], value["misplaced"]) = (partitions.into(), misplaced.into());
     out.show(&value, format_args!("Topic {}\n\n{rows}", summary(&topic)))?;
     if misplaced > 0 && !out.json {
         note(format_args!(
@@ -254,6 +277,10 @@ fn to_json(topic: &Topic) -> Value {
         "drop_when_full": topic.drop_when_full,
         "id_window_ms": topic.id_window_ms,
         "refuse_misplaced": topic.refuse_misplaced,
+        "archive": topic.archive,
+        "archive_retention_ms": topic.archive_retention_ms,
+        "archive_interval_ms": topic.archive_interval_ms,
+        "has_schema": topic.has_schema,
     })
 }
 
@@ -267,10 +294,13 @@ fn summary(topic: &Topic) -> String {
 }
 
 fn kept(topic: &Topic) -> String {
-    let time =
-        u64::try_from(topic.retention_ms).map(|ms| humantime::format_duration(Duration::from_millis(ms)).to_string());
+    let time = |ms| {
+        u64::try_from(ms)
+            .map_or("forever".to_owned(), |ms| humantime::format_duration(Duration::from_millis(ms)).to_string())
+    };
     let size = u64::try_from(topic.retention_bytes).map(|bytes| format!(" or {}", ByteSize(bytes)));
     let flags = [(topic.compact, ", compacted"), (topic.drop_when_full, ", dropped when a disk is low")];
     let flags: String = flags.into_iter().filter_map(|(is_set, text)| is_set.then_some(text)).collect();
-    time.unwrap_or("forever".to_owned()) + &size.unwrap_or_default() + &flags
+    let archive = topic.archive.then(|| format!(" on disk, {} in the archive", time(topic.archive_retention_ms)));
+    time(topic.retention_ms) + &size.unwrap_or_default() + &archive.unwrap_or_default() + &flags
 }

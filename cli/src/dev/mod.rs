@@ -12,7 +12,7 @@ use std::{
 use anyhow::{Context as _, Result, bail, ensure};
 use cauce_broker::{
     Config,
-    bootstrap::{self, Exposure, Layout, Plan},
+    bootstrap::{self, Exposure, Frames, Layout, Plan},
     write_private,
 };
 use cauce_client::{Client, Context, v1::Permission};
@@ -23,7 +23,7 @@ use rustix::process::Signal;
 use serde::Serialize;
 use tokio::time::{Instant, sleep};
 
-use crate::{contexts::user_dir, credentials};
+use crate::{backup, contexts::user_dir, credentials};
 
 const BROKERS_DEFAULT: u32 = 3;
 const START_TIME_MAX: Duration = Duration::from_secs(120);
@@ -73,16 +73,22 @@ impl DevCluster {
     }
 
     /// Creates the cluster if there is none, starts the brokers that are not running, and waits until all serve.
-    pub async fn up(&self, brokers: Option<u32>) -> Result<Status> {
+    pub async fn up(&self, brokers: Option<u32>, restore: Option<&str>) -> Result<Status> {
         fs::create_dir_all(&self.dir).with_context(|| format!("cannot create {}", self.dir.display()))?;
         let _turn = self.lock()?;
         let is_new = !self.layout.0.exists();
+        ensure!(
+            is_new || restore.is_none(),
+            "{} has a cluster already: restore into another --dir",
+            self.dir.display()
+        );
         if is_new {
+            let mut backup = backup::Reader::open_any(restore).await?;
             let brokers = free_addresses(brokers.unwrap_or(BROKERS_DEFAULT), &self.dir)?;
             let plan = Plan { name: "dev".to_owned(), brokers, subnet: None, exposure: Exposure::default() };
             let keep =
                 |dir: &Path, access| credentials::update(&credentials::context_in(dir, Vec::new()), &access).map(drop);
-            bootstrap::create_cluster(&self.layout, &plan, keep)?;
+            bootstrap::create_cluster(&self.layout, &plan, backup.as_mut().map(|frames| frames as Frames), keep)?;
         }
         let status = self.status()?;
         let count = status.brokers.len();

@@ -1,15 +1,16 @@
 //! CSV with a header row. Each row becomes a JSON object, in which a column has one type throughout.
 
 use std::{
-    collections::{HashSet, VecDeque},
+    collections::{BTreeMap, HashSet, VecDeque},
     io::{self, BufRead, Read},
 };
 
 use anyhow::{Context, Result, bail, ensure};
 use cauce_client::limits::RECORD_BYTES_MAX;
+use cauce_schema::Flaw;
 use csv::{ReaderBuilder, StringRecord};
 
-use super::{Fields, Input, Row, Source, find_field};
+use super::{Fields, Input, Row, Rules, Source, find_field};
 
 /// The first wins a tie, since a comma is the likeliest to be mere text.
 const DELIMITERS: [u8; 3] = [b'\t', b';', b','];
@@ -19,10 +20,10 @@ const SAMPLE_BYTES: u64 = 64 << 10;
 const ROW_BYTES_MAX: usize = 4 * RECORD_BYTES_MAX;
 
 /// Reads the file once for its columns' types and any bad row, and returns a second reading.
-pub fn check(source: &mut Source, fields: &Fields) -> Result<Input> {
+pub fn check(source: &mut Source, fields: &Fields, rules: &Rules) -> Result<Input> {
     source.make_rereadable()?;
     let delimiter = detect_delimiter(source.read()?)?;
-    let mut table = Table::new(source.read()?, delimiter, fields)?;
+    let mut table = Table::new(source.read()?, delimiter, fields, Rules { contract: None, ..rules.clone() })?;
     let (mut numeric, mut count) = (vec![true; table.labels.len()], 0);
     // Every column is text in this reading, and a row can only get smaller when some turn out to be numbers.
     while table.next_row()?.is_some() {
@@ -32,7 +33,22 @@ pub fn check(source: &mut Source, fields: &Fields) -> Result<Input> {
             .for_each(|(numeric, cell)| *numeric &= cell.trim().is_empty() || is_number(cell.trim()));
         count += 1;
     }
-    let mut table = Table { numeric, ..Table::new(source.read()?, delimiter, fields)? };
+    let mut open = |numeric: &[bool]| {
+        anyhow::Ok(Table { numeric: numeric.into(), ..Table::new(source.read()?, delimiter, fields, rules.clone())? })
+    };
+    // A column of digits, such as account numbers, may be text by the topic's schema. If that fits no better, the first error stands.
+    let mut refusals = BTreeMap::new();
+    while rules.contract.is_some() {
+        let mut table = open(&numeric)?;
+        let Some(error) = std::iter::from_fn(|| table.next_row().transpose()).find_map(Result::err) else { break };
+        let label = error.downcast_ref().map(|flaw: &Flaw| format!("{}:", serde_json::Value::from(&*flaw.path)));
+        let Some(column) = table.labels.iter().position(|it| Some(it) == label.as_ref()) else { return Err(error) };
+        if !std::mem::take(&mut numeric[column]) {
+            return Err(refusals.remove(&column).unwrap_or(error));
+        }
+        refusals.insert(column, error);
+    }
+    let mut table = open(&numeric)?;
     Ok(Input { rows: Box::new(std::iter::from_fn(move || table.next_row().transpose())), count: Some(count) })
 }
 
@@ -65,6 +81,7 @@ fn is_number(cell: &str) -> bool {
 struct Table<R> {
     reader: csv::Reader<Guard<R>>,
     fields: Fields,
+    rules: Rules,
     /// Each column's name as JSON, with its colon.
     labels: Vec<String>,
     numeric: Vec<bool>,
@@ -75,7 +92,7 @@ struct Table<R> {
 }
 
 impl<R: BufRead> Table<R> {
-    fn new(text: R, delimiter: u8, fields: &Fields) -> Result<Self> {
+    fn new(text: R, delimiter: u8, fields: &Fields, rules: Rules) -> Result<Self> {
         let mut reader = builder(delimiter).from_reader(Guard::new(text, delimiter));
         let mut cells = StringRecord::new();
         while read_row(&mut reader, &mut cells)?.is_some() && cells.as_slice().trim().is_empty() {}
@@ -87,12 +104,22 @@ impl<R: BufRead> Table<R> {
         }
         let find = |name: &Option<String>| name.as_ref().map(|name| find_field(name, cells.iter())).transpose();
         let (key, time, id) = (find(&fields.key)?, find(&fields.time)?, find(&fields.id)?);
-        Ok(Self { reader, fields: fields.clone(), numeric: vec![false; labels.len()], labels, key, time, id, cells })
+        Ok(Self {
+            reader,
+            fields: fields.clone(),
+            rules,
+            numeric: vec![false; labels.len()],
+            labels,
+            key,
+            time,
+            id,
+            cells,
+        })
     }
 
     fn next_row(&mut self) -> Result<Option<Row>> {
         let Some(line) = read_row(&mut self.reader, &mut self.cells)? else { return Ok(None) };
-        self.row().map(Some).with_context(|| format!("line {line}"))
+        self.row().and_then(|row| self.rules.admit(row)).map(Some).with_context(|| format!("line {line}"))
     }
 
     fn row(&self) -> Result<Row> {

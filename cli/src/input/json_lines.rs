@@ -6,20 +6,20 @@ use std::{
 };
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use cauce_client::{Record, limits::RECORD_BYTES_MAX};
+use cauce_client::{Payloads, limits::RECORD_BYTES_MAX};
 use indexmap::IndexMap;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
-use super::{Fields, Row, Rows, find_field};
+use super::{Fields, Row, Rows, Rules, find_field};
 use crate::record_json::RecordJson;
 
 /// Enough for the largest record with every byte escaped.
 const LINE_BYTES_MAX: usize = 8 * RECORD_BYTES_MAX;
 
 /// Each line is a record's value, byte for byte.
-pub fn objects(text: impl BufRead + 'static, fields: Fields) -> Rows {
-    rows(text, move |line| {
+pub fn objects(text: impl BufRead + 'static, fields: Fields, rules: Rules) -> Rows {
+    rows(text, rules, move |line| {
         let object: IndexMap<Cow<str>, &RawValue> = parse(line)?;
         let text = |name: &Option<String>| -> Result<Option<Cow<str>>> {
             let Some(name) = name else { return Ok(None) };
@@ -40,14 +40,10 @@ pub fn objects(text: impl BufRead + 'static, fields: Fields) -> Rows {
 }
 
 /// Each line is a whole record.
-pub fn records(text: impl BufRead + 'static, partitions: u32) -> Rows {
-    rows(text, move |line| {
+pub fn records(text: impl BufRead + 'static, rules: Rules) -> Rows {
+    rows(text, rules, move |line| {
         let mut json: RecordJson = parse(line)?;
-        let (partition, id, record) = (json.partition, json.id.take(), Record::from(json));
-        if let Some(partition) = partition.filter(|&partition| partition >= partitions) {
-            bail!("the topic has no partition {partition}: choose one from 0 to {}, or none", partitions - 1);
-        }
-        Row::new(partition, id.map(|id| id.0), record)
+        Ok(Row { partition: json.partition, id: json.id.take().map(|id| id.0), record: json.into() })
     })
 }
 
@@ -63,22 +59,25 @@ fn parse<'a, T: Deserialize<'a>>(line: &'a str) -> Result<T> {
 }
 
 /// Skips blank lines.
-fn rows(mut text: impl BufRead + 'static, row: impl Fn(&str) -> Result<Row> + 'static) -> Rows {
+fn rows(mut text: impl BufRead + 'static, rules: Rules, row: impl Fn(&str) -> Result<Row> + 'static) -> Rows {
     let (mut number, mut line) = (0, Vec::new());
+    let bytes_max = if rules.offloads { 2 * Payloads::BYTES_MAX } else { LINE_BYTES_MAX };
     let mut next = move || loop {
         number += 1;
         line.clear();
-        if text.by_ref().take(LINE_BYTES_MAX as u64 + 1).read_until(b'\n', &mut line)? == 0 {
+        if text.by_ref().take(bytes_max as u64 + 1).read_until(b'\n', &mut line)? == 0 {
             return Ok(None);
         }
         let parse = || {
             ensure!(
-                line.len() <= LINE_BYTES_MAX,
-                "it is far over the limit of {RECORD_BYTES_MAX} bytes for a record: split it"
+                line.len() <= bytes_max,
+                "it is far over the limit of {RECORD_BYTES_MAX} bytes for a record: split it, or name an object store with --payloads"
             );
-            row(str::from_utf8(line.trim_ascii()).map_err(|_| anyhow!("it is not UTF-8: save the file as UTF-8"))?)
+            rules
+                .admit(row(str::from_utf8(line.trim_ascii())
+                    .map_err(|_| anyhow!("it is not UTF-8: save the file as UTF-8"))?)?)
         };
-        if line.len() > LINE_BYTES_MAX || !line.trim_ascii().is_empty() {
+        if line.len() > bytes_max || !line.trim_ascii().is_empty() {
             return parse().map(Some).with_context(|| format!("line {number}"));
         }
     };

@@ -4,9 +4,12 @@ mod delimited;
 mod json_lines;
 mod source;
 
+use std::rc::Rc;
+
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use bytes::Bytes;
-use cauce_client::{Record, limits::ID_BYTES_MAX};
+use cauce_client::{Payloads, Record, limits::ID_BYTES_MAX};
+use cauce_schema::Contract;
 pub use source::Source;
 
 use crate::args;
@@ -33,12 +36,46 @@ pub struct Row {
     pub record: Record,
 }
 
-impl Row {
-    fn new(partition: Option<u32>, id: Option<Bytes>, record: Record) -> Result<Self> {
-        record.validate()?;
-        let size = id.as_ref().map_or(1, Bytes::len);
+/// What the topic will take.
+#[derive(Clone)]
+pub struct Rules {
+    pub partitions: u32,
+    pub contract: Option<Rc<Contract>>,
+    /// Whether a value that is too large for a record goes to an object store.
+    pub offloads: bool,
+}
+
+impl Rules {
+    pub fn plain(partitions: u32) -> Self {
+        Self { partitions, contract: None, offloads: false }
+    }
+
+    fn admit(&self, mut row: Row) -> Result<Row> {
+        if let Some(partition) = row.partition.filter(|&partition| partition >= self.partitions) {
+            bail!("the topic has no partition {partition}: choose one from 0 to {}, or none", self.partitions - 1);
+        }
+        let size = row.id.as_ref().map_or(1, Bytes::len);
         ensure!((1..=ID_BYTES_MAX).contains(&size), "an id has 1 to {ID_BYTES_MAX} bytes, and this has {size}");
-        Ok(Self { partition, id, record })
+        if let Some(contract) = &self.contract {
+            contract.conform(&mut row.record).context("it does not fit the topic's schema")?;
+        }
+        match row.record.validate() {
+            Err(error) if error.is_too_large() && self.offloads => {
+                ensure!(
+                    self.contract.is_none(),
+                    "it is too large for a record, and a topic with a schema takes no pointers"
+                );
+                let size = row.record.value.as_ref().map_or(0, Bytes::len);
+                ensure!(
+                    size <= Payloads::BYTES_MAX,
+                    "its value is over the limit of {} bytes: split it",
+                    Payloads::BYTES_MAX
+                );
+                Record { value: None, ..row.record.clone() }.validate()?;
+            }
+            checked => checked?,
+        }
+        Ok(row)
     }
 }
 
@@ -53,16 +90,16 @@ pub struct Input {
 
 impl Input {
     /// Reads all that can be read twice, so that a bad row is found before any is sent.
-    pub fn check(mut source: Source, form: Form, partitions: u32) -> Result<Self> {
+    pub fn check(mut source: Source, form: Form, rules: Rules) -> Result<Self> {
         let checked = match form {
             Form::Records => {
-                Self::check_lines(&mut source, |source| Ok(json_lines::records(source.read()?, partitions)))
+                Self::check_lines(&mut source, |source| Ok(json_lines::records(source.read()?, rules.clone())))
             }
             Form::Rows(fields) => source.first_byte().and_then(|first| match first {
-                None | Some(b'{') => {
-                    Self::check_lines(&mut source, |source| Ok(json_lines::objects(source.read()?, fields.clone())))
-                }
-                Some(_) => delimited::check(&mut source, &fields),
+                None | Some(b'{') => Self::check_lines(&mut source, |source| {
+                    Ok(json_lines::objects(source.read()?, fields.clone(), rules.clone()))
+                }),
+                Some(_) => delimited::check(&mut source, &fields, &rules),
             }),
         };
         checked.with_context(|| format!("cannot use {}", source.name()))
@@ -91,7 +128,7 @@ impl Fields {
             }
         };
         let record = Record { key: key.map(|key| key.to_owned().into()), timestamp, ..Record::new(value) };
-        Row::new(None, id.map(|id| id.to_owned().into()), record)
+        Ok(Row { partition: None, id: id.map(|id| id.to_owned().into()), record })
     }
 }
 

@@ -15,14 +15,14 @@ fn check(text: impl AsRef<[u8]>, form: Form) -> Result<Input> {
     let mut file = tempfile::tempfile()?;
     file.write_all(text.as_ref())?;
     file.rewind()?;
-    Input::check(Source::new("sample".into(), file)?, form, 3)
+    Input::check(Source::new("sample".into(), file)?, form, Rules::plain(3))
 }
 
 fn piped(text: &str, form: Form) -> Input {
     let (reader, mut writer) = std::io::pipe().unwrap();
     writer.write_all(text.as_bytes()).unwrap();
     drop(writer);
-    Input::check(Source::new("pipe".into(), File::from(OwnedFd::from(reader))).unwrap(), form, 3).unwrap()
+    Input::check(Source::new("pipe".into(), File::from(OwnedFd::from(reader))).unwrap(), form, Rules::plain(3)).unwrap()
 }
 
 fn records(input: Input) -> Vec<Record> {

@@ -22,7 +22,7 @@ use sender::Sender;
 use tokio::sync::Semaphore;
 
 use crate::{
-    Client, Compression, Error, Reason, Record, Result,
+    Client, Compression, Error, Payloads, Reason, Record, Result,
     admin::no_partition,
     v1::{Duplicate, Partition, Topic},
 };
@@ -38,6 +38,7 @@ pub struct ProducerOptions {
     batch_bytes: usize,
     buffer_bytes: usize,
     delivery_timeout: Duration,
+    payloads: Option<Payloads>,
 }
 
 impl Default for ProducerOptions {
@@ -48,6 +49,7 @@ impl Default for ProducerOptions {
             batch_bytes: 512 << 10,
             buffer_bytes: 32 << 20,
             delivery_timeout: Duration::from_secs(120),
+            payloads: None,
         }
     }
 }
@@ -78,6 +80,11 @@ impl ProducerOptions {
     pub fn delivery_timeout(self, timeout: Duration) -> Self {
         Self { delivery_timeout: timeout.min(DELIVERY_TIMEOUT_MAX), ..self }
     }
+
+    /// Where `send` puts a value that is too large for a record, before it queues a pointer to it. Default: such a record is refused.
+    pub fn payloads(self, payloads: impl Into<Option<Payloads>>) -> Self {
+        Self { payloads: payloads.into(), ..self }
+    }
 }
 
 /// Each partition stores its records in the order in which they were sent. So that this order has no holes, a batch that
@@ -89,6 +96,7 @@ pub struct Producer {
     partitioner: Mutex<Box<dyn Partitioner>>,
     buffer: Arc<Semaphore>,
     buffer_bytes: usize,
+    payloads: Option<Payloads>,
     /// A lane is opened by its first record.
     lanes: Vec<(Partition, OnceLock<Arc<Lane>>)>,
 }
@@ -121,13 +129,15 @@ pub struct Stored {
 
 impl Client {
     pub async fn producer(&self, topic: &str, options: ProducerOptions) -> Result<Producer> {
-        let ProducerOptions { partitioner, compression, batch_bytes, buffer_bytes, delivery_timeout } = options;
+        let ProducerOptions { partitioner, compression, batch_bytes, buffer_bytes, delivery_timeout, payloads } =
+            options;
         let (topic, partitions) = self.routes(topic, delivery_timeout).await?;
         Ok(Producer {
             shared: Arc::new(Shared { client: self.clone(), topic, compression, batch_bytes, delivery_timeout }),
             partitioner: partitioner.into(),
             buffer: Semaphore::new(buffer_bytes).into(),
             buffer_bytes,
+            payloads,
             lanes: partitions.into_iter().map(|partition| (partition, OnceLock::new())).collect(),
         })
     }
@@ -169,7 +179,11 @@ impl Producer {
         }
     }
 
-    async fn queue(&self, partition: u32, id: Option<Bytes>, record: Record) -> Result<Receipt> {
+    async fn queue(&self, partition: u32, id: Option<Bytes>, mut record: Record) -> Result<Receipt> {
+        if let Some(payloads) = self.payloads.as_ref().filter(|_| record.size() > RECORD_BYTES_MAX) {
+            // Boxed, so that the future of every ordinary record stays small.
+            record = Box::pin(payloads.offload(record)).await?;
+        }
         record.validate().map_err(|error| {
             Error::new(if error.is_too_large() { Reason::TooLarge } else { Reason::Invalid }, error)
         })?;

@@ -1,6 +1,6 @@
 //! How values become bytes and back.
 
-use std::iter;
+use std::{borrow::Cow, iter};
 
 use serde::{
     Serialize,
@@ -29,10 +29,11 @@ pub trait Encode {
     fn encode<'a>(&'a self, buffer: &'a mut Vec<u8>) -> Result<Option<&'a [u8]>>;
 }
 
-/// An absent value reads as JSON's `null`, so `Option<T>` accepts tombstones.
+/// An absent value reads as JSON's `null`, so `Option<T>` accepts tombstones. One that names a schema of the registry is read as
+/// `cauce consume` prints it, so the same type serves for Avro and Protobuf.
 impl<T: DeserializeOwned> Decode for T {
     fn decode(value: Option<&[u8]>) -> Result<Self> {
-        serde_json::from_slice(value.unwrap_or(b"null")).map_err(unexpected)
+        serde_json::from_slice(&as_json(value)?).map_err(unexpected)
     }
 }
 
@@ -57,10 +58,22 @@ impl<E: DeserializeOwned> Decode for ByInput<E> {
     }
 
     fn decode_from(input: &str, value: Option<&[u8]>) -> Result<Self> {
-        let value: &RawValue = serde_json::from_slice(value.unwrap_or(b"null")).map_err(unexpected)?;
+        let json = as_json(value)?;
+        let value: &RawValue = serde_json::from_slice(&json).map_err(unexpected)?;
         E::deserialize(MapAccessDeserializer::new(MapDeserializer::new(iter::once((input, value)))))
             .map(Self)
             .map_err(unexpected)
+    }
+}
+
+/// The broker may not have heard of a new schema yet, so a failure is worth another attempt.
+fn as_json(value: Option<&[u8]>) -> Result<Cow<'_, [u8]>> {
+    match value.unwrap_or(b"null") {
+        #[cfg(target_arch = "wasm32")]
+        prefixed @ [0, _, _, _, _, ..] => crate::component::bindings::cauce::function::host::to_json(prefixed)
+            .map(|json| json.into_bytes().into())
+            .map_err(|why| Error::retry(format_args!("the value cannot be read by its schema: {why}"))),
+        json => Ok(json.into()),
     }
 }
 

@@ -83,7 +83,7 @@ pub mod prelude {
 /// `false`, text, an enum's variant, a [`Duration`](std::time::Duration) such as `90s`, or a list of those separated by
 /// commas. A missing, malformed or unknown setting refuses the deployment.
 pub trait Function: DeserializeOwned + 'static {
-    /// A record's value. Any `Deserialize` type is read from JSON; [`Raw`] takes the bytes as they are, and [`ByInput`]
+    /// A record's value. Any `Deserialize` type is read from JSON, or from Avro or Protobuf by its schema; [`Raw`] takes the bytes as they are, and [`ByInput`]
     /// has a type for each of several inputs.
     type Input: Decode;
 
@@ -92,7 +92,7 @@ pub trait Function: DeserializeOwned + 'static {
     /// At most 1 MiB: keep more in a [`Map`].
     type State: Default + Serialize + DeserializeOwned;
 
-    /// The value of a record that it emits. Any `Serialize` type is written as JSON.
+    /// The value of a record that it emits. Any `Serialize` type is written as JSON, which the broker encodes for a topic of Avro or Protobuf.
     type Output: Encode;
 
     /// The names of the inputs, further outputs and lookup tables that it needs. A deployment that lacks one is refused.

@@ -15,7 +15,7 @@ use crate::{
     args,
     commands::{dlq, state::KeyState},
     contexts::user_dir,
-    input::{Fields, Form, Input, Rows, Source},
+    input::{Fields, Form, Input, Rows, Rules, Source},
     output::{Output, counted, inert, note, time},
     record_json::{RecordJson, readable},
 };
@@ -151,7 +151,8 @@ impl Feed {
     fn open(text: &str, form: Form) -> Result<Self> {
         let named = text.split_once('=').filter(|(name, _)| !name.contains('/') && !PathBuf::from(text).exists());
         let (name, path) = named.unwrap_or(("input", text));
-        let input = Input::check(Source::open(Some(path.into()))?, form, u32::MAX).context("nothing was run")?;
+        let input =
+            Input::check(Source::open(Some(path.into()))?, form, Rules::plain(u32::MAX)).context("nothing was run")?;
         Ok(Self { name: name.to_owned(), rows: input.rows.peekable() })
     }
 

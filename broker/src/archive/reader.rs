@@ -1,0 +1,167 @@
+//! Finds and reads archived batches, a block at a time.
+
+use std::{ops::Range, sync::Arc, time::Duration};
+
+use cauce_proto::{Error, Reason, Result};
+use cauce_storage::Entry;
+use tokio::time::timeout;
+
+use super::{Archive, Object, Spot, promptly, silence};
+use crate::{ledger::Place, objects::Request};
+
+/// A listing of a large partition takes many requests.
+const DOWNLOAD_TIME_MAX: Duration = Duration::from_secs(120);
+
+impl Archive {
+    /// The first batches among `offsets` that have a timestamp of `time` or later: one whatever its size, and more while they fit. Empty
+    /// only if there is none.
+    pub async fn read(
+        self: &Arc<Self>,
+        place: Place,
+        offsets: Range<u64>,
+        time: i64,
+        bytes_max: usize,
+    ) -> Result<Vec<Entry>> {
+        let mut at = offsets.start;
+        while let Some((object, spot)) = promptly(self.locate(place, at..offsets.end, time)).await? {
+            let (block, mut bytes) = (promptly(self.block(place, object, spot)).await?, 0);
+            let is_wanted = |entry: &&Entry| entry.envelope.offset_end() > at && entry.envelope.time_max >= time;
+            let wanted = block.iter().skip_while(|entry| !is_wanted(entry)).take_while(|entry| {
+                bytes += entry.size();
+                entry.envelope.offset < offsets.end && (bytes == entry.size() || bytes <= bytes_max)
+            });
+            let entries = Vec::from_iter(wanted.cloned());
+            at = spot.block.offset_end;
+            if !entries.is_empty() {
+                if bytes_max > 1 {
+                    self.read_ahead(place, at..offsets.end);
+                }
+                return Ok(entries);
+            }
+        }
+        Ok(Vec::new())
+    }
+
+    /// Fails unless the store, as it is now, has objects for all these offsets.
+    pub async fn check_whole(&self, place: Place, offsets: Range<u64>) -> Result<()> {
+        self.listings.forget(place);
+        let mut at = offsets.start;
+        while at < offsets.end {
+            at = promptly(self.object_at(place, at)).await?.end;
+        }
+        Ok(())
+    }
+
+    /// A partition's objects as they are now.
+    pub(super) async fn list(&self, place: Place) -> Result<Arc<[Object]>> {
+        self.listings.forget(place);
+        self.listing(place).await
+    }
+
+    fn read_ahead(self: &Arc<Self>, place: Place, offsets: Range<u64>) {
+        if offsets.is_empty() || self.downloads.available_permits() == 0 {
+            return;
+        }
+        let archive = self.clone();
+        tokio::spawn(async move {
+            if let Ok(Some((object, spot))) = promptly(archive.locate(place, offsets, i64::MIN)).await {
+                let _left_in_the_cache = archive.block(place, object, spot).await;
+            }
+        });
+    }
+
+    async fn locate(&self, place: Place, mut offsets: Range<u64>, time: i64) -> Result<Option<(Object, Spot)>> {
+        while !offsets.is_empty() {
+            let object = self.object_at(place, offsets.start).await?;
+            if object.time_max >= time {
+                let has_it = |Spot { block, .. }: &&Spot| block.offset_end > offsets.start && block.time_max >= time;
+                if let Some(&spot) = self.index(place, object).await?.iter().find(has_it) {
+                    return Ok(Some((object, spot)));
+                }
+            }
+            offsets.start = object.end;
+        }
+        Ok(None)
+    }
+
+    async fn object_at(&self, place: Place, offset: u64) -> Result<Object> {
+        let find = |listing: &[Object]| {
+            listing[listing.partition_point(|it| it.end <= offset)..].iter().find(|it| it.start <= offset).copied()
+        };
+        let found = match find(&self.listing(place).await?) {
+            None => find(&self.list(place).await?),
+            found => found,
+        };
+        let folder = || self.folder(place);
+        found.ok_or_else(|| {
+            Error::internal(format_args!("the archive has no object with offset {offset} in {}", folder()))
+        })
+    }
+
+    async fn listing(&self, place: Place) -> Result<Arc<[Object]>> {
+        let load = || {
+            let (objects, folder) = (self.objects.clone(), self.folder(place));
+            self.download(
+                move || objects.list(folder),
+                |listed| {
+                    let mut listing = Vec::from_iter(listed.iter().filter_map(Object::of));
+                    listing.sort_unstable();
+                    Ok((listing[..].into(), size_of_val(&listing[..])))
+                },
+            )
+        };
+        self.listings.get(place, load).await
+    }
+
+    async fn index(&self, place: Place, object: Object) -> Result<Arc<[Spot]>> {
+        let load = || {
+            let (objects, name) = (self.objects.clone(), self.name(place, &object));
+            self.download(
+                move || objects.get_range(name, object.head()),
+                move |head| object.parse_index(&head).map(|spots| (spots[..].into(), size_of_val(&spots[..]))),
+            )
+        };
+        self.indexes.get((place, object), load).await.inspect_err(|error| self.doubt_listing(place, error))
+    }
+
+    async fn block(&self, place: Place, object: Object, spot: Spot) -> Result<Arc<[Entry]>> {
+        let load = || {
+            let (objects, name) = (self.objects.clone(), self.name(place, &object));
+            self.download(
+                move || objects.get_range(name, spot.range()),
+                move |bytes| {
+                    let entries = object.parse_block(spot.block, bytes)?;
+                    let size = spot.block.bytes as usize + size_of_val(&entries[..]);
+                    Ok((entries.into(), size))
+                },
+            )
+        };
+        self.blocks
+            .get((place, object, spot.position), load)
+            .await
+            .inspect_err(|error| self.doubt_listing(place, error))
+    }
+
+    /// An object that is missing or damaged may have been put back, and another may overlap it.
+    fn doubt_listing(&self, place: Place, error: &Error) {
+        if error.reason() == Reason::Internal {
+            self.listings.forget(place);
+        }
+    }
+
+    fn download<T, V, R, P>(&self, request: R, parse: P) -> impl Future<Output = Result<V>> + use<T, V, R, P>
+    where
+        R: FnOnce() -> Request<T>,
+        P: FnOnce(T) -> Result<V>,
+    {
+        let turns = self.downloads.clone();
+        async move {
+            let _turn = promptly(async { Ok(turns.acquire().await) }).await?;
+            let loaded =
+                timeout(DOWNLOAD_TIME_MAX, request()).await.unwrap_or_else(|_| Err(silence(DOWNLOAD_TIME_MAX)));
+            // A caller must not take it for the partition that is not found.
+            let loaded = loaded.map_err(|error| if error.is_transient() { error } else { Error::internal(error) });
+            loaded.and_then(parse).inspect_err(|error| tracing::warn!(%error, "cannot read the archive"))
+        }
+    }
+}
