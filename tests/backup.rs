@@ -50,6 +50,7 @@ fn a_restore_has_all_that_the_cluster_had_but_its_credentials() {
         [json!({"id": "a", "key": "k", "value": "{}"}), json!({"id": "b", "key": "k", "value": r#"{"do": "reject"}"#})];
     cluster.produce("in", once.clone());
     cluster.wait("f");
+    cluster.run("cert policy --lifetime 90d");
     cluster.run("user create ann");
     cluster.run("user grant ann read:topic:old");
     cluster.run("consume old --group readers --count 40");
@@ -66,7 +67,7 @@ fn a_restore_has_all_that_the_cluster_had_but_its_credentials() {
     for topic in ["old", "latest", "in", "out", "empty", "__dlq.f"] {
         assert_eq!(restored.consume(topic), cluster.consume(topic), "{topic}");
     }
-    for listing in ["schema list", "function list", "dlq list f"] {
+    for listing in ["schema list", "function list", "dlq list f", "cert policy"] {
         assert_eq!(restored.lines(listing), cluster.lines(listing), "{listing}");
     }
     assert_eq!(restored.json("user describe ann")["permissions"], cluster.json("user describe ann")["permissions"]);

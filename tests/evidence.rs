@@ -102,4 +102,9 @@ fn a_link_that_an_earlier_leader_wrote_is_adopted_and_a_forged_one_is_not() {
     std::fs::write(&second, format!("{header}\n{letter}\n")).unwrap();
     await_drained(&cluster, 3);
     assert_eq!(cluster.json("dlq verify f")["objects"], 3);
+
+    cluster.reconfigure(|config| config.evidence = None);
+    reject(&cluster, "fourth");
+    assert!(cluster.run("cluster status").contains("has no [evidence]"));
+    cluster.fails("function delete f --force", &["not in the bucket for evidence yet"]);
 }

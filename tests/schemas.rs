@@ -68,6 +68,36 @@ async fn every_listener_refuses_a_misfit_by_record_and_field_and_takes_tombstone
     cluster.run("produce t --file good.csv");
     assert_eq!(emitted(&cluster, "t"), [json!({"cents": 1, "card": "4000", "unknown": "x"})]);
     cluster.produce("t", [json!({"key": "gone"})]);
+    cluster.write("bad.csv", "cents\n1\n2\nabc\n");
+    cluster.fails("produce t --file bad.csv", &["line 4", "field cents"]);
+
+    cluster.create(&["u"]);
+    let (seen, note) =
+        (json!({"name": "seen", "type": "boolean"}), json!({"name": "note", "type": "string", "default": "-"}));
+    cluster.register("u", "payment.avsc", avro(json!([seen, note])));
+    cluster.write("good.csv", "seen,note\nTRUE,\nfalse,7\n");
+    cluster.run("produce u --file good.csv --key seen");
+    let mut values = cluster.values("u");
+    values.sort();
+    assert_eq!(values, [r#"{"seen":false,"note":"7"}"#, r#"{"seen":true,"note":"-"}"#]);
+
+    // The library that parses Avro panics on this pair.
+    cluster.register(
+        "--subject a",
+        "a.avsc",
+        r#"{"name": "a", "type": {"type": "enum", "name": "b", "symbols": ["X"]}}"#,
+    );
+    cluster.fails("schema check --subject b payment.avsc --reference a", &["its parser failed"]);
+
+    cluster.register("--subject v-value", "money.json", r#"{"type": "integer"}"#);
+    cluster.create(&["w"]);
+    cluster.register("w --reference money.json=v-value", "sum.json", r#"{"$ref": "money.json"}"#);
+    cluster.run("user create ann");
+    cluster.run("user grant ann write:topic:w");
+    cluster.run("user access ann --out ann");
+    cluster.write("sum.jsonl", r#"{"value": "1"}"#);
+    cluster.run("produce w --records sum.jsonl --context ann/context.toml");
+
     cluster.run("schema delete t --force");
     cluster.produce("t", [json!({"value": "anything"})]);
 }

@@ -57,6 +57,10 @@ class Driver:
         """
         return dict(self.process.ask("produce", topic, records, size, keys, rate))
 
+    def repeat(self, topic: str, value: Path, records: int) -> float:
+        """Sends one value again and again, and returns the seconds that it took. Only Cauce's own driver has this."""
+        return float(self.process.ask("repeat", topic, value, records)["seconds"])
+
     def read(self, topic: str) -> dict[str, float]:
         """Reads from the start to the end. Returns the `seconds`, the `records` and their values' `bytes`."""
         return dict(self.process.ask("read", topic))

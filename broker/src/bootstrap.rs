@@ -242,13 +242,17 @@ fn write_cluster(layout: &Layout, mut cluster: ClusterRecord, plan: &Plan, backu
         }
     }
     let dirs = Vec::from_iter(cluster.brokers.iter().map(|broker| layout.broker_dir(broker.id).join(DATA_DIR)));
-    let trust = catalog::put_trust(&trust.0);
+    let trust = trust.0;
     if let Some(frames) = backup {
         restore::fill(dirs, Founding { cluster, trust, administrator: admin, entry }, frames)
             .context("cannot restore the backup")?;
         return Ok(access);
     }
-    let first = Changes::from([trust, catalog::put_user(&admin), catalog::append_audit(&mut cluster, entry)]);
+    let first = Changes::from([
+        catalog::put_trust(&trust),
+        catalog::put_user(&admin),
+        catalog::append_audit(&mut cluster, entry),
+    ]);
     for (broker, dir) in cluster.brokers.iter().zip(dirs) {
         found_folder(Arc::new(OsDisk), &dir, &cluster, broker, first.clone(), Tuning::JOURNAL_BYTES, now)?;
     }

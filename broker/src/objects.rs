@@ -16,7 +16,7 @@ pub type Request<T> = BoxFuture<'static, Result<T>>;
 pub trait Objects: Send + Sync {
     fn put(&self, name: String, parts: Vec<Bytes>) -> Request<()>;
     fn get_range(&self, name: String, range: Range<u64>) -> Request<Bytes>;
-    fn list(&self, folder: String) -> Request<Vec<Listed>>;
+    fn list(&self, folder: String, after: String, count_max: usize) -> Request<Vec<Listed>>;
     fn folders(&self, folder: String) -> Request<Vec<String>>;
     fn delete(&self, names: Vec<String>) -> Request<()>;
 }
@@ -30,8 +30,8 @@ impl Objects for Bucket {
         request(self, |bucket| async move { bucket.get_range(&name, range).await })
     }
 
-    fn list(&self, folder: String) -> Request<Vec<Listed>> {
-        request(self, |bucket| async move { bucket.list(&folder).await })
+    fn list(&self, folder: String, after: String, count_max: usize) -> Request<Vec<Listed>> {
+        request(self, |bucket| async move { bucket.list(&folder, &after, count_max).await })
     }
 
     fn folders(&self, folder: String) -> Request<Vec<String>> {

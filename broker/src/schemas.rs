@@ -1,6 +1,9 @@
 //! The registry's schemas as this broker has compiled them, and what is asked of the registry on more than one path.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use bytes::Bytes;
 use cauce_proto::{
@@ -127,17 +130,21 @@ impl Schemas {
     }
 }
 
-/// A schema that is in no subject that the caller may see is as good as missing.
+/// A schema is as good as missing unless it is in a subject that the caller may see, or is used by one that is.
 pub fn visible<'c>(catalog: &'c Catalog, rights: &Rights, id: u32) -> Result<&'c v1::Schema> {
-    let mut subjects =
-        catalog.subjects.values().filter(|subject| subject.versions.iter().any(|version| version.id == id));
-    match subjects.any(|subject| rights.check(&Need::Schema(ANY, subject.name.clone())).is_ok()) {
-        true => catalog.schema(id).map(text_of),
-        false => Err(Error::new(
-            Reason::NotFound,
-            format_args!("there is no schema {id} in any subject that is yours to see"),
-        )),
+    let subjects = catalog.subjects.values().filter(|it| rights.check(&Need::Schema(ANY, it.name.clone())).is_ok());
+    let (mut unread, mut read) =
+        (Vec::from_iter(subjects.flat_map(|it| &it.versions).map(|it| it.id)), BTreeSet::new());
+    while let Some(next) = unread.pop() {
+        match catalog.schema(next).map(text_of) {
+            found if next == id => return found,
+            Ok(schema) if !schema.references.is_empty() && read.insert(next) => {
+                unread.extend(schema.references.iter().map(|reference| reference.id));
+            }
+            _ => {}
+        }
     }
+    Err(Error::new(Reason::NotFound, format_args!("there is no schema {id} in any subject that is yours to see")))
 }
 
 pub fn text_of(record: &SchemaRecord) -> &v1::Schema {

@@ -7,7 +7,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, bail};
-use cauce_client::{Client, Location, Payloads, Reason, Record, subjects, v1::SchemaFormat};
+use cauce_client::{Client, Location, Payloads, Record, subjects, v1::SchemaFormat};
 use cauce_schema::{Contract, Format, Import, Schema, split_prefix};
 
 use crate::{contexts::Target, output::note};
@@ -110,21 +110,16 @@ impl Decoder {
     }
 }
 
-/// What the brokers will hold a topic's records to. `None` if that needs a schema which the caller may not see.
-pub async fn contract(client: &Client, topic: &str) -> Result<Option<Contract>> {
+/// What the brokers will hold a topic's records to.
+pub async fn contract(client: &Client, topic: &str) -> Result<Contract> {
     let mut contract = Contract::default();
     for subject in client.list_subjects(Some(topic)).await?.subjects {
         let Some((_, record_type)) = subjects::values_of(&subject.name) else { continue };
         for version in subject.versions.iter().filter(|version| !version.deleted) {
-            match load(client, version.id).await {
-                Err(error) if error.downcast_ref().map(cauce_client::Error::reason) == Some(Reason::NotFound) => {
-                    return Ok(None);
-                }
-                schema => contract.push(record_type, version.id, Arc::new(schema?)),
-            }
+            contract.push(record_type, version.id, Arc::new(load(client, version.id).await?));
         }
     }
-    Ok(Some(contract))
+    Ok(contract)
 }
 
 async fn load(client: &Client, id: u32) -> Result<Schema> {

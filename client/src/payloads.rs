@@ -23,7 +23,7 @@ struct Pointer {
 
 impl Payloads {
     /// Marks a record whose value is a pointer.
-    pub const HEADER: &str = "cauce.payload";
+    pub const HEADER: &str = cauce_record::PAYLOAD_HEADER;
     /// A value is held in memory whole.
     pub const BYTES_MAX: usize = 256 << 20;
 

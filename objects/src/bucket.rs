@@ -1,6 +1,6 @@
 //! Whole objects by name. One is there with all its bytes or not at all, and durable once it is.
 
-use std::{error::Error as _, fmt, fs, ops::Range, path, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, error::Error as _, fmt, fs, ops::Range, path, sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use futures_util::{StreamExt, TryStreamExt, stream};
@@ -74,17 +74,21 @@ impl Bucket {
         self.store.get_range(&self.path(name), range).await.map_err(self.read_failure(name))
     }
 
-    /// All the objects under a folder, in the order of their names, which are relative to it.
-    pub async fn list(&self, folder: &str) -> Result<Vec<Listed>> {
-        let prefix = self.path(folder);
-        let objects = self.store.list(Some(&prefix));
-        let describe = |ObjectMeta { location, size, .. }| {
-            let name = Path::from_iter(location.prefix_match(&prefix).into_iter().flatten());
-            Listed { name: name.into(), bytes: size }
-        };
-        let mut listed: Vec<_> = objects.map_ok(describe).try_collect().await.map_err(self.failure("list", folder))?;
-        listed.sort_by(|a, b| a.name.cmp(&b.name));
-        Ok(listed)
+    /// The first objects under a folder whose names sort after this one, in order. Names are relative to the folder.
+    pub async fn list(&self, folder: &str, after: &str, count_max: usize) -> Result<Vec<Listed>> {
+        let (prefix, mut first) = (self.path(folder), BTreeMap::<String, u64>::new());
+        let objects = self.store.list_with_offset(Some(&prefix), &self.path(&format!("{folder}/{after}")));
+        // S3 lists in order, and a folder does not.
+        let mut objects = objects.take(if self.enquirer.is_some() { count_max } else { usize::MAX });
+        while let Some(ObjectMeta { location, size, .. }) =
+            objects.try_next().await.map_err(self.failure("list", folder))?
+        {
+            first.insert(Path::from_iter(location.prefix_match(&prefix).into_iter().flatten()).into(), size);
+            if first.len() > count_max {
+                first.pop_last();
+            }
+        }
+        Ok(first.into_iter().map(|(name, bytes)| Listed { name, bytes }).collect())
     }
 
     /// The names of those directly in a folder.
@@ -200,7 +204,7 @@ mod tests {
         let dir = tempfile::tempdir().unwrap();
         fs::create_dir(dir.path().join("broker")).unwrap();
         let bucket = Bucket::open(&Location::new(format!("{}/broker/../50% of #1 é", dir.path().display()))).unwrap();
-        assert_eq!(bucket.list("a").await, Ok(Vec::new()));
+        assert_eq!(bucket.list("a", "0", 9).await, Ok(Vec::new()));
         for name in ["a/2", "a/1", "a/b/3"] {
             assert_eq!(
                 [bucket.create(name, "xy".into()).await, bucket.create(name, "z".into()).await],
@@ -210,9 +214,10 @@ mod tests {
         assert!(dir.path().join("50% of #1 é/a/b/3").exists());
         bucket.delete(&["a/0".to_owned()]).await.unwrap();
         assert_eq!(
-            bucket.list("a").await.unwrap(),
+            bucket.list("a", "0", 9).await.unwrap(),
             ["1", "2", "b/3"].map(|name| Listed { name: name.into(), bytes: 2 })
         );
+        assert_eq!(bucket.list("a", "1", 1).await.unwrap(), [Listed { name: "2".into(), bytes: 2 }]);
         assert_eq!(bucket.folders("a").await.unwrap(), ["b"]);
         assert_eq!(bucket.get("a/0", 2).await, Err(Error::Missing("a/0".into())));
         assert!(bucket.get("a/1", 1).await.is_err() && bucket.get_range("a/1", 1..2).await.unwrap() == "y");

@@ -15,3 +15,6 @@ pub use builder::BatchBuilder;
 pub use compression::Compression;
 pub use error::Error;
 pub use record::{Header, Record};
+
+/// Marks a record whose value is a pointer to one that is too large for a record.
+pub const PAYLOAD_HEADER: &str = "cauce.payload";

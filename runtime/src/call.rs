@@ -89,6 +89,9 @@ impl<'a> Call<'a> {
                     let cause = if output.event == NO_EVENT { self.count() } else { self.event(output.event)? };
                     let bytes = emitted[cause].get_or_insert(0);
                     *bytes += record.size();
+                    // Encoding by a schema may have added to it.
+                    effects.bytes +=
+                        record.value.as_ref().map_or(0, Bytes::len).saturating_sub(output.value.map_or(0, <[u8]>::len));
                     if *bytes > deployment.output_bytes_max {
                         return Err(Fault::Output(deployment.output_bytes_max));
                     }

@@ -6,7 +6,7 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use cauce_record::Record;
+use cauce_record::{PAYLOAD_HEADER, Record};
 
 use crate::{Compiled, Flaw, Format, Result, Schema, protobuf::FIRST_MESSAGE};
 
@@ -36,6 +36,9 @@ impl Contract {
     /// A record without a value passes.
     pub fn check(&self, record: &Record) -> Result<()> {
         let Some(value) = &record.value else { return Ok(()) };
+        if record.headers.iter().any(|header| header.name == PAYLOAD_HEADER) {
+            return Err(Flaw::new("it is a pointer, and the brokers cannot check what that points to"));
+        }
         let (versions, (_, latest)) = self.versions_for(record)?;
         match (split_prefix(value), &latest.0) {
             (Some((id, body)), _) => match versions.iter().rfind(|(known, _)| *known == id) {

@@ -18,6 +18,8 @@ pub use flaw::Flaw;
 
 /// The text of one schema.
 pub const TEXT_BYTES_MAX: usize = 256 << 10;
+/// The thread on which the libraries parse a schema. Some panic on a bad one, which is caught and is an error.
+pub const COMPILER_THREAD: &str = "schema-compiler";
 /// How deeply the values of a record may be nested in Avro and Protobuf, and types when two schemas are compared.
 const DEPTH_MAX: usize = 64;
 /// A record as JSON. Names and defaults can make that far larger than the record.
@@ -62,8 +64,13 @@ impl Schema {
             Format::Protobuf => protobuf::Protobuf::compile(text, imports).map(Compiled::Protobuf),
         };
         thread::scope(|scope| {
-            let compiler = thread::Builder::new().stack_size(COMPILER_STACK_BYTES).spawn_scoped(scope, compile);
-            compiler.map_err(Flaw::new)?.join().unwrap_or_else(|_| Err(Flaw::new("its parser failed"))).map(Self)
+            let compiler = thread::Builder::new().name(COMPILER_THREAD.into()).stack_size(COMPILER_STACK_BYTES);
+            compiler
+                .spawn_scoped(scope, compile)
+                .map_err(Flaw::new)?
+                .join()
+                .unwrap_or_else(|_| Err(Flaw::new("its parser failed")))
+                .map(Self)
         })
     }
 

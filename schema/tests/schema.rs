@@ -237,6 +237,53 @@ fn a_long_chain_of_types_overflows_no_stack() {
 }
 
 #[test]
+fn no_small_schema_or_record_takes_vast_time_or_memory() {
+    let refused = |format, text: Value| Schema::compile(format, &text.to_string(), &[]).err().unwrap().to_string();
+    assert!(refused(Format::Json, json!({"k".repeat(100_000): vec![json!({}); 40_000]})).contains("too many parts"));
+    let doubled = (1..30).fold(json!({"type": "record", "name": "R0", "fields": []}), |inner, level| {
+        let field = |name, of| json!({"name": name, "type": of, "default": {}});
+        let fields = [field("a", inner), field("b", format!("R{}", level - 1).into())];
+        json!({"type": "record", "name": format!("R{level}"), "fields": fields})
+    });
+    assert!(refused(Format::Avro, doubled).contains("its default is wrong"));
+
+    let padded = json!({"type": "record", "name": "P", "fields": [{"name": "s", "type": "string", "default": "x".repeat(99_999)}]});
+    let padded = compile(Format::Avro, json!({"type": "array", "items": padded}));
+    assert!(encode(&padded, &json!(vec![json!({}); 100_000]).to_string()).unwrap_err().contains("defaults"));
+
+    let operation = |op| json!({"type": "object", "properties": {"arg": {"$ref": "#"}, "op": {"const": op}}});
+    let tree = compile(Format::Json, json!({"anyOf": [{"type": "integer"}, operation("and"), operation("or")]}));
+    let nested = |leaf: &str| (r#"{"op": "and", "arg": "#.repeat(100) + leaf + &"}".repeat(100)).into_bytes();
+    assert!(tree.check(&nested("1")).is_ok() && tree.check(&nested("null")).is_err());
+
+    let text = "syntax = 'proto3'; import 'google/protobuf/any.proto'; message P { google.protobuf.Any it = 1; }";
+    let field = |number: u8, bytes: &[u8]| {
+        let mut field = vec![number << 3 | 2];
+        prost::encoding::encode_varint(bytes.len() as u64, &mut field);
+        [&field, bytes].concat()
+    };
+    let pack =
+        |of: &str, inner: &[u8]| [field(1, format!("type.googleapis.com/{of}").as_bytes()), field(2, inner)].concat();
+    for (depth, is_read) in [(3, true), (5000, false)] {
+        let any = (0..depth).fold(pack("P", b""), |inner, _| pack("google.protobuf.Any", &inner));
+        assert_eq!(compile(Format::Protobuf, text).to_json(&[vec![0], field(1, &any)].concat()).is_ok(), is_read);
+    }
+}
+
+#[test]
+fn nothing_passes_for_what_it_is_not() {
+    let mut contract = Contract::default();
+    contract.push("", 1, Arc::new(object(json!({}), &["n"])));
+    assert!(contract.check(&Record::new(r#"{"$serde_json::private::RawValue": "{\"n\": 1}"}"#)).is_err());
+    assert!(contract.check(&Record::new(r#"{"n": 1}"#).with_header(cauce_record::PAYLOAD_HEADER, "sha256")).is_err());
+
+    let [old, new] = ["integer", "string"]
+        .map(|of| compile(Format::Json, json!({"prefixItems": [{"$ref": "#/$defs/x"}], "$defs": {"x": {"type": of}}})));
+    evolves(&old, &new, "", "what its prefixItems refers to has changed");
+    assert_eq!(old.check(b"[null]").unwrap_err().to_string(), "field [0]: it is not of type \"integer\"");
+}
+
+#[test]
 fn protobuf_is_the_same_as_source_and_serialized() {
     let source = proto("int64 card_id = 1; // A comment.\n");
     assert_eq!(compile(Format::Protobuf, source.serialized().unwrap()).canonical(), source.canonical());

@@ -38,6 +38,9 @@ async fn main() -> Result<()> {
             ["produce", topic, records, size, keys, rate] => {
                 produce(&client, topic, records.parse()?, size.parse()?, keys.parse()?, rate.parse()?).await?
             }
+            ["repeat", topic, value, records] => {
+                repeat(&client, topic, fs::read(value)?.into(), records.parse()?).await?
+            }
             ["read", topic] => read(&client, topic).await?,
             ["pay", input, output, payments, shift, rate, expected, outputs] => {
                 let (payments, shift) = (fs::read(payments)?.into(), shift.parse()?);
@@ -79,6 +82,15 @@ async fn produce(client: &Client, topic: &str, records: usize, size: usize, keys
     let mut latencies = timed.join_all().await.into_iter().collect::<Result<Vec<_>, _>>()?;
     latencies.sort_by(f64::total_cmp);
     Ok(json!({ "seconds": seconds, "p99": latencies.get(latencies.len() * 99 / 100) }))
+}
+
+async fn repeat(client: &Client, topic: &str, value: Bytes, records: usize) -> Result<Value> {
+    let (producer, began) = (client.producer(topic, ProducerOptions::default()).await?, Instant::now());
+    for _ in 0..records {
+        drop(producer.send(Record::new(value.clone())).await?);
+    }
+    producer.flush().await?;
+    Ok(json!({ "seconds": began.elapsed().as_secs_f64() }))
 }
 
 async fn read(client: &Client, topic: &str) -> Result<Value> {

@@ -30,6 +30,8 @@ use crate::{
 const INTERVAL: Duration = Duration::from_secs(1);
 const UPLOADS_MAX: usize = 4;
 const OBJECT_BLOCKS_MAX: usize = 64;
+/// On a disk that is low, records wait no longer than this. Without any wait each batch would become an object.
+const HASTY_INTERVAL_MS: i64 = 5000;
 /// Work that takes this long is shown as a stall, and after the second it is begun again.
 const STALL_TIME: Duration = Duration::from_secs(10);
 const STEP_TIME_MAX: Duration = Duration::from_secs(300);
@@ -112,20 +114,17 @@ impl Archiver {
         }
     }
 
-    /// Returns whether it has uploaded anything.
+    /// Returns whether it has uploaded a full object, so that more may be waiting.
     async fn step(&mut self) -> Result<bool> {
         let catalog = self.broker.catalog();
         let (Some(topic), Some(local)) = (catalog.topics.get(&self.place.0), Local::of(&self.broker, self.group))
         else {
             return Ok(false);
         };
-        let is_due = topic.archive && self.is_due(topic, &local).await?;
-        if is_due {
-            self.upload().await?;
-        }
+        let is_full = topic.archive && self.is_due(topic, &local).await? && self.upload().await?;
         self.expire(topic, local.progress.bounds).await?;
         self.purge(local.progress.bounds.start).await?;
-        Ok(is_due)
+        Ok(is_full)
     }
 
     async fn is_due(&mut self, topic: &TopicRecord, Local { replica, progress, extent }: &Local) -> Result<bool> {
@@ -136,7 +135,6 @@ impl Archiver {
         let brokers = placement::brokers(&topic.partitions[self.place.1 as usize]);
         if extent.offset_unsealed.is_none_or(|first| from < first)
             || broker.reader.bytes_from(self.group, from) >= object_bytes(broker) as u64
-            || broker.directory().fullest(brokers).0 >= DiskState::Low
         {
             return Ok(true);
         }
@@ -144,11 +142,13 @@ impl Archiver {
             let first = broker.read_batches(self.group, replica, *progress, Seek::Offset(from), 1).await?;
             self.oldest = Some((from, first.first().map_or(0, |entry| entry.envelope.append_time)));
         }
-        let appended_by = broker.platform.clock.now().saturating_sub(topic.archive_interval_ms);
+        let wait_max =
+            if broker.directory().fullest(brokers).0 >= DiskState::Low { HASTY_INTERVAL_MS } else { i64::MAX };
+        let appended_by = broker.platform.clock.now().saturating_sub(topic.archive_interval_ms.min(wait_max));
         Ok(self.oldest.is_some_and(|(_, append_time)| append_time <= appended_by))
     }
 
-    async fn upload(&self) -> Result<()> {
+    async fn upload(&self) -> Result<bool> {
         let (broker, archive, _turn) = (&self.broker, &self.broker.archive, self.uploads.acquire().await);
         if broker.catalog().cluster.archive_marker == 0 {
             broker.routine(Kind::OpenArchive(Nothing {})).await?;
@@ -162,7 +162,7 @@ impl Archiver {
             let from = builder.end();
             let entries = broker.read_batches(self.group, &replica, progress, Seek::Offset(from), chunk_bytes).await?;
             if replica.progress()?.bounds.local_start > from {
-                return Ok(());
+                return Ok(false);
             }
             check_gaps(&entries, from..bounds.end, bounds.compaction.end)?;
             if entries.is_empty() {
@@ -170,12 +170,12 @@ impl Archiver {
             }
             entries.into_iter().for_each(|entry| builder.push(entry));
         }
-        let (object, parts) = builder.finish();
+        let (is_full, (object, parts)) = (builder.bytes >= object_bytes(broker), builder.finish());
         if object.start < object.end {
             archive.objects.put(archive.name(self.place, &object), parts).await?;
             self.order(TrimTags { archived: object.end, ..TrimTags::default() }).await?;
         }
-        Ok(())
+        Ok(is_full)
     }
 
     /// Whole objects expire, and only with what has left the disks.
@@ -185,17 +185,17 @@ impl Archiver {
         if start == local_start || self.expired_at.is_some_and(|at| at.elapsed() < interval) {
             return Ok(());
         }
-        let (listing, now) = (self.broker.archive.list(self.place).await?, self.broker.platform.clock.now());
-        let expired = listing.iter().filter(|object| object.end > start);
-        let expired =
-            expired.take_while(|object| object.append_time_max < now.saturating_sub(topic.archive_retention_ms));
+        let (listing, now) = (self.broker.archive.list(self.place, start).await?, self.broker.platform.clock.now());
+        let kept_from = now.saturating_sub(topic.archive_retention_ms);
+        let last = listing.iter().take_while(|object| object.append_time_max < kept_from).last();
         // Nothing brings a record back, so none is deleted by settings that may have been changed.
-        if let Some(last) = expired.last()
+        if let Some(last) = last
             && self.broker.catalog_confirmed().await?.topics.get(&topic.id) == Some(topic)
         {
             self.order(TrimTags { start: last.end.min(local_start), ..TrimTags::default() }).await?;
         }
-        self.expired_at = Some(Instant::now());
+        // The next page may have expired too.
+        self.expired_at = (last.is_none() || last != listing.last()).then(Instant::now);
         Ok(())
     }
 
@@ -203,10 +203,12 @@ impl Archiver {
     async fn purge(&mut self, start: u64) -> Result<()> {
         let archive = &self.broker.archive;
         if start > self.purged && self.broker.catalog().cluster.archive_marker != 0 {
-            let listing = archive.list(self.place).await?;
+            let listing = archive.list(self.place, 0).await?;
             let expired = listing.iter().take_while(|object| object.end <= start);
             archive.objects.delete(expired.map(|object| archive.name(self.place, object)).collect()).await?;
-            self.purged = start;
+            if listing.last().is_none_or(|object| object.end > start) {
+                self.purged = start;
+            }
         }
         Ok(())
     }

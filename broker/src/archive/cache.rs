@@ -1,6 +1,6 @@
 //! What has been downloaded lately. All who want one thing share one download, which goes on if they give up.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{collections::BTreeMap, ops::RangeInclusive, sync::Arc};
 
 use cauce_proto::{Error, Result};
 use futures_util::{
@@ -63,8 +63,14 @@ impl<K: Copy + Ord + Send + 'static, V: Clone + Send + Sync + 'static> Cache<K, 
         value
     }
 
-    pub fn forget(&self, key: K) {
-        self.0.lock().remove(&key);
+    pub fn last_in(&self, keys: RangeInclusive<K>) -> Option<K> {
+        self.0.lock().by_key.range(keys).next_back().map(|(&key, _)| key)
+    }
+
+    pub fn forget(&self, keys: RangeInclusive<K>) {
+        while let Some(key) = self.last_in(keys.clone()) {
+            self.0.lock().remove(&key);
+        }
     }
 }
 

@@ -37,11 +37,15 @@ pub struct Archive {
     objects: Arc<dyn Objects>,
     cluster_id: String,
     downloads: Arc<Semaphore>,
-    /// Each in order.
-    listings: Cache<Place, Arc<[Object]>>,
+    /// How many objects are listed at once.
+    page_size: usize,
+    /// The first objects that end after an offset, in order.
+    listings: Cache<(Place, u64), Arc<[Object]>>,
     indexes: Cache<(Place, Object), Arc<[Spot]>>,
     /// By the position in its object.
     blocks: Cache<(Place, Object, u64), Arc<[Entry]>>,
+    /// Held while a marker is tried.
+    pub opening: tokio::sync::Mutex<()>,
     /// Why partitions that this broker leads cannot be archived.
     pub stalls: Mutex<BTreeMap<GroupId, String>>,
 }
@@ -53,6 +57,8 @@ impl Archive {
             objects: platform.archive.clone(),
             cluster_id: platform.cluster_id.clone(),
             downloads: Semaphore::new(DOWNLOADS_MAX).into(),
+            page_size: platform.tuning.chunk_bytes.div_ceil(1024).clamp(4, 1000),
+            opening: Default::default(),
             listings: Cache::new(2 * eighth),
             indexes: Cache::new(eighth),
             blocks: Cache::new(5 * eighth),
@@ -63,6 +69,10 @@ impl Archive {
     pub async fn put_marker(&self, marker: u64) -> Result<()> {
         let text = Bytes::from("A broker writes to this archive only while it finds this object.\n");
         promptly(self.objects.put(self.marker_name(marker), vec![text])).await
+    }
+
+    pub async fn delete_marker(&self, marker: u64) -> Result<()> {
+        promptly(self.objects.delete(vec![self.marker_name(marker)])).await
     }
 
     /// Fails if this broker has another store than the one in which the cluster left its marker, such as a folder that is not shared.

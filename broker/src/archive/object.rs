@@ -27,7 +27,7 @@ const PREAMBLE_BYTES: usize = 16;
 const HEAD_BYTES_MAX: u64 = 16 << 10;
 const EXTENSION: &str = ".batches";
 
-/// It sorts by its end.
+/// It sorts by its end, and so does its name.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Object {
     /// It has all the records from `start` up to `end`.
@@ -62,7 +62,7 @@ impl Object {
     /// `None` for anything else that is in the folder.
     pub fn of(Listed { name, bytes }: &Listed) -> Option<Self> {
         let parts = Vec::from_iter(name.strip_suffix(EXTENSION)?.split('-'));
-        let [start, end, time_max, append_time_max, crc] = parts[..] else { return None };
+        let [end, start, time_max, append_time_max, crc] = parts[..] else { return None };
         Some(Self {
             start: start.parse().ok()?,
             end: end.parse().ok()?,
@@ -71,6 +71,11 @@ impl Object {
             head_crc32c: u32::from_str_radix(crc, 16).ok()?,
             bytes: *bytes,
         })
+    }
+
+    /// Sorts just before the names of those that end after this offset.
+    pub fn name_before(offset: u64) -> String {
+        format!("{:020}", offset.saturating_add(1))
     }
 
     pub fn head(&self) -> Range<u64> {
@@ -112,7 +117,7 @@ impl Object {
 impl fmt::Display for Object {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { start, end, time_max, append_time_max, head_crc32c, .. } = self;
-        write!(f, "{start:020}-{end:020}-{time_max}-{append_time_max}-{head_crc32c:08x}{EXTENSION}")
+        write!(f, "{end:020}-{start:020}-{time_max}-{append_time_max}-{head_crc32c:08x}{EXTENSION}")
     }
 }
 

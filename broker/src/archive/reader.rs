@@ -2,6 +2,7 @@
 
 use std::{ops::Range, sync::Arc, time::Duration};
 
+use bytes::Bytes;
 use cauce_proto::{Error, Reason, Result};
 use cauce_storage::Entry;
 use tokio::time::timeout;
@@ -9,7 +10,6 @@ use tokio::time::timeout;
 use super::{Archive, Object, Spot, promptly, silence};
 use crate::{ledger::Place, objects::Request};
 
-/// A listing of a large partition takes many requests.
 const DOWNLOAD_TIME_MAX: Duration = Duration::from_secs(120);
 
 impl Archive {
@@ -30,7 +30,13 @@ impl Archive {
                 bytes += entry.size();
                 entry.envelope.offset < offsets.end && (bytes == entry.size() || bytes <= bytes_max)
             });
-            let entries = Vec::from_iter(wanted.cloned());
+            let mut entries = Vec::from_iter(wanted.cloned());
+            // A caller pays for what it gets, so a little of a block must not keep all of it in memory.
+            if 2 * entries.iter().map(Entry::size).sum::<usize>() < spot.block.bytes as usize {
+                for bytes in entries.iter_mut().flat_map(|entry| [&mut entry.payload, &mut entry.envelope.tags]) {
+                    *bytes = Bytes::copy_from_slice(bytes);
+                }
+            }
             at = spot.block.offset_end;
             if !entries.is_empty() {
                 if bytes_max > 1 {
@@ -44,7 +50,7 @@ impl Archive {
 
     /// Fails unless the store, as it is now, has objects for all these offsets.
     pub async fn check_whole(&self, place: Place, offsets: Range<u64>) -> Result<()> {
-        self.listings.forget(place);
+        self.forget_listings(place);
         let mut at = offsets.start;
         while at < offsets.end {
             at = promptly(self.object_at(place, at)).await?.end;
@@ -52,10 +58,10 @@ impl Archive {
         Ok(())
     }
 
-    /// A partition's objects as they are now.
-    pub(super) async fn list(&self, place: Place) -> Result<Arc<[Object]>> {
-        self.listings.forget(place);
-        self.listing(place).await
+    /// A page of a partition's objects as they are now: the first that end after this offset.
+    pub(super) async fn list(&self, place: Place, offset: u64) -> Result<Arc<[Object]>> {
+        self.listings.forget((place, offset)..=(place, offset));
+        self.listing(place, offset).await
     }
 
     fn read_ahead(self: &Arc<Self>, place: Place, offsets: Range<u64>) {
@@ -88,29 +94,34 @@ impl Archive {
         let find = |listing: &[Object]| {
             listing[listing.partition_point(|it| it.end <= offset)..].iter().find(|it| it.start <= offset).copied()
         };
-        let found = match find(&self.listing(place).await?) {
-            None => find(&self.list(place).await?),
-            found => found,
-        };
+        if let Some((_, from)) = self.listings.last_in((place, 0)..=(place, offset))
+            && let Some(object) = find(&self.listing(place, from).await?)
+        {
+            return Ok(object);
+        }
+        let found = find(&self.list(place, offset).await?);
         let folder = || self.folder(place);
         found.ok_or_else(|| {
             Error::internal(format_args!("the archive has no object with offset {offset} in {}", folder()))
         })
     }
 
-    async fn listing(&self, place: Place) -> Result<Arc<[Object]>> {
+    async fn listing(&self, place: Place, offset: u64) -> Result<Arc<[Object]>> {
         let load = || {
-            let (objects, folder) = (self.objects.clone(), self.folder(place));
+            let (objects, folder, page_size) = (self.objects.clone(), self.folder(place), self.page_size);
             self.download(
-                move || objects.list(folder),
+                move || objects.list(folder, Object::name_before(offset), page_size),
                 |listed| {
-                    let mut listing = Vec::from_iter(listed.iter().filter_map(Object::of));
-                    listing.sort_unstable();
+                    let listing = Vec::from_iter(listed.iter().filter_map(Object::of));
                     Ok((listing[..].into(), size_of_val(&listing[..])))
                 },
             )
         };
-        self.listings.get(place, load).await
+        self.listings.get((place, offset), load).await
+    }
+
+    fn forget_listings(&self, place: Place) {
+        self.listings.forget((place, 0)..=(place, u64::MAX));
     }
 
     async fn index(&self, place: Place, object: Object) -> Result<Arc<[Spot]>> {
@@ -145,7 +156,7 @@ impl Archive {
     /// An object that is missing or damaged may have been put back, and another may overlap it.
     fn doubt_listing(&self, place: Place, error: &Error) {
         if error.reason() == Reason::Internal {
-            self.listings.forget(place);
+            self.forget_listings(place);
         }
     }
 

@@ -5,6 +5,7 @@ use std::{sync::Arc, time::Duration};
 use cauce_proto::Result;
 use tokio::time::{Instant, sleep};
 
+use super::Object;
 use crate::{broker::Broker, catalog::METADATA_GROUP};
 
 const INTERVAL: Duration = Duration::from_secs(5);
@@ -36,8 +37,10 @@ async fn delete_orphans(broker: &Broker) -> Result<()> {
     for topic in topics.iter().filter_map(|name| name.parse().ok()).filter(is_deleted) {
         for partition in objects.folders(format!("{}/{topic}", archive.topics_folder())).await? {
             let Ok(folder) = partition.parse().map(|number| archive.folder((topic, number))) else { continue };
-            let listed = objects.list(folder.clone()).await?;
-            objects.delete(listed.iter().map(|object| format!("{folder}/{}", object.name)).collect()).await?;
+            let first = || objects.list(folder.clone(), Object::name_before(0), archive.page_size);
+            while let listed @ [_, ..] = &first().await?[..] {
+                objects.delete(listed.iter().map(|object| format!("{folder}/{}", object.name)).collect()).await?;
+            }
         }
     }
     Ok(())

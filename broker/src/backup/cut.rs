@@ -23,6 +23,8 @@ use crate::{
 };
 
 const CALLS_AT_ONCE_MAX: usize = 256;
+/// All ledgers hold their outputs back until the slowest has answered.
+const ANSWER_TIME_MAX: Duration = Duration::from_secs(3);
 const ATTEMPTS_MAX: u64 = 4;
 /// No replica has an id from here on.
 const BORROWER_MIN: u64 = 1 << 63;
@@ -103,7 +105,8 @@ impl Broker {
     /// Begins or lifts one at each ledger, and returns the tickets.
     async fn embargo(&self, orders: Vec<(Address, u64)>) -> Vec<Result<u64>> {
         let order = |(ledger, ticket)| async move {
-            Ok(self.order(ledger, 0, Kind::Embargo(Embargo { ticket })).await?.ticket)
+            let answer = timeout(ANSWER_TIME_MAX, self.order(ledger, 0, Kind::Embargo(Embargo { ticket }))).await;
+            Ok(answer.map_err(|_| Error::unavailable("a task or group does not answer"))??.ticket)
         };
         stream::iter(orders).map(order).buffered(CALLS_AT_ONCE_MAX).collect().await
     }

@@ -9,8 +9,8 @@ use anyhow::{Context, Result, bail, ensure};
 use bytes::Bytes;
 use cauce_proto::{
     internal::{
-        BackupFrame, BrokerRecord, Chunk, ClusterRecord, FunctionRecord, GroupEnd, Placement, TopicRecord, UserRecord,
-        backup_frame::Kind,
+        BackupFrame, BrokerRecord, Chunk, ClusterRecord, FunctionRecord, GroupEnd, Placement, TopicRecord, TrustRecord,
+        UserRecord, backup_frame::Kind,
     },
     v1::AuditEntry,
 };
@@ -24,7 +24,7 @@ use crate::{
     folder::{Folder, STORE_DIR},
     peer, placement,
     platform::Tuning,
-    store::{Change, Changes, Database, Generation, Rocks},
+    store::{Changes, Database, Generation, Rocks},
 };
 
 const DATABASE_BYTES: usize = 32 << 20;
@@ -34,7 +34,7 @@ pub type Frames<'a> = &'a mut dyn Iterator<Item = Result<Bytes>>;
 /// What a new cluster begins with, whether or not it is restored.
 pub(crate) struct Founding {
     pub cluster: ClusterRecord,
-    pub trust: Change,
+    pub trust: TrustRecord,
     pub administrator: UserRecord,
     pub entry: AuditEntry,
 }
@@ -126,7 +126,8 @@ fn refound(old: &Catalog, Founding { cluster: fresh, trust, administrator, entry
         ..TopicRecord::clone(topic)
     };
     let topics = Vec::from_iter(old.topics.values().map(replace));
-    let mut changes = Changes::from_iter(topics.iter().map(catalog::put_topic).chain([trust.clone()]));
+    let trust = catalog::put_trust(&TrustRecord { policy: old.trust.0.policy, ..trust.clone() });
+    let mut changes = Changes::from_iter(topics.iter().map(catalog::put_topic).chain([trust]));
     for function in old.functions.values() {
         let input = topics.iter().find(|topic| topic.id == function.inputs[0].topic);
         let task = |(number, task): (usize, &Placement)| match input.and_then(|topic| topic.partitions.get(number)) {

@@ -48,7 +48,8 @@ pub async fn execute(broker: &Broker, command: Command) -> Result<CommandResult>
         return Err(Error::not_leader(leadership.leader));
     }
     let kind = command.kind.ok_or_else(|| Error::invalid("the command is unknown to the controller's release"))?;
-    // Compiling is slow, so it comes before the turn.
+    // Compiling and the object store may be slow, so they come before the turn.
+    objects::open_archive(broker, &kind).await?;
     let upload = functions::prepare(broker, &kind).await?;
 
     let mut edit = Edit { deed: command.deed, ..Edit::open(broker).await? };
@@ -77,7 +78,7 @@ pub async fn execute(broker: &Broker, command: Command) -> Result<CommandResult>
         Kind::RegisterSchema(request) => schemas::register(broker, &mut edit, request).await,
         Kind::SetCompatibility(request) => schemas::set_compatibility(&mut edit, request),
         Kind::DeleteSchema(request) => schemas::delete(&mut edit, request),
-        Kind::OpenArchive(_) => objects::open_archive(broker, &mut edit).await.map(|()| CommandResult::default()),
+        Kind::OpenArchive(_) => return Ok(CommandResult::default()),
         Kind::ExtendChain(chain) => Ok(objects::extend_chain(&mut edit, chain)),
         Kind::AddBroker(request) => brokers::add(broker, &mut edit, request).await,
         Kind::DrainBroker(request) => brokers::drain(&mut edit, request),
@@ -99,9 +100,6 @@ pub async fn execute(broker: &Broker, command: Command) -> Result<CommandResult>
             Ok(CommandResult::default())
         }
     }?;
-    if result.topic.as_ref().is_some_and(|topic| topic.archive) && !edit.is_dry_run {
-        objects::open_archive(broker, &mut edit).await?;
-    }
     objects::check_drained(broker, &mut edit).await?;
     edit.commit().await.map(|()| result)
 }

@@ -234,10 +234,10 @@ fn configure_archive(topic: &mut TopicRecord, archive: bool) -> Result<()> {
     // A partition has no holes, so the archived records go as soon as a later one does.
     let forever = |ms: i64| if ms < 0 { i64::MAX } else { ms };
     let is_sized = topic.retention_bytes >= 0 || topic.drop_when_full;
-    if is_ended && forever(topic.archive_retention_ms) > forever(topic.retention_ms).min(i64::MAX - i64::from(is_sized))
-    {
+    if is_ended && (is_sized || forever(topic.archive_retention_ms) > forever(topic.retention_ms)) {
         return Err(Error::invalid(
-            "without the archive, its records expire by the topic's own retention: to agree, shorten --archive-retention to that",
+            "without the archive, its records expire by the topic's own limits: to agree, shorten --archive-retention to its \
+             --retention, and lift any limit on its size",
         ));
     }
     Ok(())

@@ -22,7 +22,7 @@ pub use drain::drain;
 
 use crate::{
     broker::Broker,
-    catalog::Catalog,
+    catalog::{Catalog, Group},
     objects::{self, Request},
 };
 
@@ -72,16 +72,35 @@ impl Vault {
 }
 
 impl Broker {
+    /// Once a cluster has begun to, a broker whose config lacks the bucket must not undo that.
+    pub fn keeps_evidence(&self, catalog: &Catalog) -> bool {
+        self.platform.vault.is_some() || !catalog.chains.is_empty()
+    }
+
+    pub fn evidence_stall(&self) -> Option<String> {
+        match &self.platform.vault {
+            Some(vault) => vault.stall.lock().clone(),
+            None => self
+                .keeps_evidence(&self.catalog())
+                .then(|| format!("the config of broker {} has no [evidence]", self.id)),
+        }
+    }
+
     /// The offset from which a topic's records must stay, since they are dead letters that have yet to become evidence.
     pub fn undrained(&self, catalog: &Catalog, topic: u64) -> Option<u64> {
-        self.platform.vault.as_ref().and_then(|_| catalog.owner_of(topic))?;
+        catalog.owner_of(topic).filter(|_| self.keeps_evidence(catalog))?;
         Some(catalog.chains.get(&topic).map_or(0, |chain| chain.next))
     }
 
-    /// How many of a topic's records those are.
-    pub async fn count_undrained(&self, catalog: &Catalog, topic: u64) -> Result<u64> {
+    /// How many of a group's dead letters are not in the bucket, including those that have yet to reach its topic.
+    pub async fn count_undrained(&self, catalog: &Catalog, group: &Group) -> Result<u64> {
+        let topic = group.dead_letter_topic();
         let Some((from, topic)) = self.undrained(catalog, topic).zip(catalog.topics.get(&topic)) else { return Ok(0) };
-        Ok(self.inspect(&topic.partitions).await?.iter().map(|it| it.end.saturating_sub(from.max(it.start))).sum())
+        let tallies = Vec::from_iter(self.standings(group).await?.into_iter().filter_map(|standing| standing.tally));
+        let made = tallies.iter().map(|it| it.letters + it.replayed + it.discarded + it.superseded).sum();
+        let made = if tallies.iter().any(|tally| tally.outbox_count > 0) { made } else { 0 };
+        let copies = self.inspect(&topic.partitions).await?;
+        Ok(copies.iter().map(|it| it.end.max(made).saturating_sub(from.max(it.start))).sum())
     }
 }
 

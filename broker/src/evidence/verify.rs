@@ -34,7 +34,7 @@ impl Broker {
                 _ if group.is_empty() => {
                     catalog.cluster.audit_last + 1 - catalog.chains.get(&AUDIT).map_or(1, |it| it.next)
                 }
-                Ok(group) => self.count_undrained(&catalog, group.dead_letter_topic()).await?,
+                Ok(group) => self.count_undrained(&catalog, group).await?,
                 Err(error) => chains().next().map(|_| 0).ok_or(error)?,
             };
             response.next = chains().next().map(end_of);

@@ -49,7 +49,7 @@ impl Broker {
     }
 
     /// One for each of a function's tasks, or the one of another group.
-    pub(super) async fn standings(&self, group: &Group) -> Result<Vec<Standing>> {
+    pub async fn standings(&self, group: &Group) -> Result<Vec<Standing>> {
         match group {
             Group::Function(function) => {
                 let tasks = (0..).zip(self.inspect(&function.tasks).await?);

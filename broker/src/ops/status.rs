@@ -85,7 +85,7 @@ impl Broker {
     pub async fn report_here(&self, _: ReportRequest) -> Result<Report> {
         let (repairs, anonymous_refusals) = (self.repairs.load(Ordering::Relaxed), self.refusals.anonymous());
         let archive_stalls = self.archive.stalls.lock().clone();
-        let evidence_stall = self.platform.vault.as_ref().and_then(|vault| vault.stall.lock().clone());
+        let evidence_stall = self.evidence_stall();
         Ok(Report {
             repairs,
             anonymous_refusals,

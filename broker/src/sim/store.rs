@@ -46,8 +46,10 @@ impl Objects for SimStore {
         })
     }
 
-    fn list(&self, folder: String) -> Request<Vec<Listed>> {
-        self.request(move |contents| Ok(under(contents, &folder).collect()))
+    fn list(&self, folder: String, after: String, count_max: usize) -> Request<Vec<Listed>> {
+        self.request(move |contents| {
+            Ok(under(contents, &folder).filter(|it| it.name > after).take(count_max).collect())
+        })
     }
 
     fn folders(&self, folder: String) -> Request<Vec<String>> {

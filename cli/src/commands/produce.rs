@@ -56,7 +56,7 @@ pub async fn run(args: Args, target: &Target, out: Output) -> Result<()> {
     let options = ProducerOptions::default().compression(args.compression).delivery_timeout(OUTAGE_MAX);
     let (payloads, client) = (args.payloads.open(target)?, target.connect_within(OUTAGE_MAX).await?);
     let producer = client.producer(&args.topic, options.payloads(payloads.clone())).await?;
-    let contract = if producer.topic().has_schema { values::contract(&client, &args.topic).await? } else { None };
+    let contract = if producer.topic().has_schema { Some(values::contract(&client, &args.topic).await?) } else { None };
     let rules = Rules {
         partitions: producer.topic().partitions,
         contract: contract.map(Into::into),

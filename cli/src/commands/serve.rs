@@ -17,8 +17,10 @@ pub async fn run(config: &Path) -> Result<()> {
     // A broken invariant must end the whole process. The other replicas then take over from a consistent disk.
     let report = panic::take_hook();
     panic::set_hook(Box::new(move |panic| {
-        report(panic);
-        process::abort();
+        if std::thread::current().name() != Some(cauce_schema::COMPILER_THREAD) {
+            report(panic);
+            process::abort();
+        }
     }));
 
     let maximum = getrlimit(Resource::Nofile).maximum;

@@ -12,7 +12,10 @@ use serde::{Deserialize, Serialize};
 pub use formats::Format;
 pub use recipient::Recipient;
 
-use crate::{output::progress_bar, values::Decoder};
+use crate::{
+    output::{note, progress_bar},
+    values::Decoder,
+};
 
 const JOB: &str = "_export.json";
 const JOB_BYTES_MAX: u64 = 16 << 20;
@@ -96,6 +99,9 @@ impl Export {
                     (&job.settings, &job.cluster_id, job.topic_id) == (&settings, &cluster_id, topic_id),
                     "{url} has another export, which its {JOB} describes: name a new place, or repeat that one's options"
                 );
+                if job.is_complete {
+                    note("note: that export is complete already: for newer records, name a new place");
+                }
                 job
             }
         };

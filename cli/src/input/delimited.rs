@@ -33,22 +33,13 @@ pub fn check(source: &mut Source, fields: &Fields, rules: &Rules) -> Result<Inpu
             .for_each(|(numeric, cell)| *numeric &= cell.trim().is_empty() || is_number(cell.trim()));
         count += 1;
     }
-    let mut open = |numeric: &[bool]| {
-        anyhow::Ok(Table { numeric: numeric.into(), ..Table::new(source.read()?, delimiter, fields, rules.clone())? })
-    };
-    // A column of digits, such as account numbers, may be text by the topic's schema. If that fits no better, the first error stands.
-    let mut refusals = BTreeMap::new();
-    while rules.contract.is_some() {
-        let mut table = open(&numeric)?;
-        let Some(error) = std::iter::from_fn(|| table.next_row().transpose()).find_map(Result::err) else { break };
-        let label = error.downcast_ref().map(|flaw: &Flaw| format!("{}:", serde_json::Value::from(&*flaw.path)));
-        let Some(column) = table.labels.iter().position(|it| Some(it) == label.as_ref()) else { return Err(error) };
-        if !std::mem::take(&mut numeric[column]) {
-            return Err(refusals.remove(&column).unwrap_or(error));
-        }
-        refusals.insert(column, error);
+    let mut open =
+        || anyhow::Ok(Table { bare: numeric.clone(), ..Table::new(source.read()?, delimiter, fields, rules.clone())? });
+    if rules.contract.is_some() {
+        let mut table = open()?;
+        while table.next_row()?.is_some() {}
     }
-    let mut table = open(&numeric)?;
+    let mut table = open()?;
     Ok(Input { rows: Box::new(std::iter::from_fn(move || table.next_row().transpose())), count: Some(count) })
 }
 
@@ -84,7 +75,9 @@ struct Table<R> {
     rules: Rules,
     /// Each column's name as JSON, with its colon.
     labels: Vec<String>,
-    numeric: Vec<bool>,
+    /// By column: whether numbers and booleans go without quotes, and whether an empty cell is left out rather than `null`.
+    bare: Vec<bool>,
+    omitted: Vec<bool>,
     key: Option<usize>,
     time: Option<usize>,
     id: Option<usize>,
@@ -108,7 +101,8 @@ impl<R: BufRead> Table<R> {
             reader,
             fields: fields.clone(),
             rules,
-            numeric: vec![false; labels.len()],
+            bare: vec![false; labels.len()],
+            omitted: vec![false; labels.len()],
             labels,
             key,
             time,
@@ -119,7 +113,28 @@ impl<R: BufRead> Table<R> {
 
     fn next_row(&mut self) -> Result<Option<Row>> {
         let Some(line) = read_row(&mut self.reader, &mut self.cells)? else { return Ok(None) };
-        self.row().and_then(|row| self.rules.admit(row)).map(Some).with_context(|| format!("line {line}"))
+        self.fit_row().map(Some).with_context(|| format!("line {line}"))
+    }
+
+    /// A cell has no type of its own, so one that the topic's schema refuses is tried in its other form, which its column then keeps.
+    fn fit_row(&mut self) -> Result<Row> {
+        let mut refusals = BTreeMap::new();
+        loop {
+            let error = match self.row().and_then(|row| self.rules.admit(row)) {
+                Ok(row) => return Ok(row),
+                Err(error) => error,
+            };
+            let Some(Flaw { path, problem }) = error.downcast_ref() else { return Err(error) };
+            let label = format!("{}:", serde_json::Value::from(&**path));
+            let Some(column) = self.labels.iter().position(|it| *it == label) else { return Err(error) };
+            if let Some(first) = refusals.remove(&column) {
+                // The form that has the right type says what is really wrong.
+                return Err(if problem.contains("type") { first } else { error });
+            }
+            refusals.insert(column, error);
+            let forms = if self.cells[column].trim().is_empty() { &mut self.omitted } else { &mut self.bare };
+            forms[column] ^= true;
+        }
     }
 
     fn row(&self) -> Result<Row> {
@@ -129,12 +144,20 @@ impl<R: BufRead> Table<R> {
             "it has {found} cells, and the header has {wanted}: complete it, or quote a cell that holds the delimiter"
         );
         let mut json = Vec::with_capacity(self.cells.as_slice().len() + 24 * wanted);
+        json.push(b'{');
         for (column, label) in self.labels.iter().enumerate() {
-            json.push(if column == 0 { b'{' } else { b',' });
+            if self.omitted[column] && self.cells[column].trim().is_empty() {
+                continue;
+            } else if json.len() > 1 {
+                json.push(b',');
+            }
             json.extend_from_slice(label.as_bytes());
             match self.cell(column) {
                 None => json.extend_from_slice(b"null"),
-                Some(number) if self.numeric[column] => json.extend_from_slice(number.as_bytes()),
+                Some(number) if self.bare[column] && is_number(number) => json.extend_from_slice(number.as_bytes()),
+                Some(word) if self.bare[column] && ["true", "false"].iter().any(|it| word.eq_ignore_ascii_case(it)) => {
+                    json.extend_from_slice(word.to_ascii_lowercase().as_bytes());
+                }
                 Some(text) => serde_json::to_writer(&mut json, text)?,
             }
         }
@@ -155,7 +178,7 @@ impl<R: BufRead> Table<R> {
 
     /// Spaces around a number are dropped. Those in text are the text's own.
     fn cell(&self, column: usize) -> Option<&str> {
-        Some(if self.numeric[column] { self.cells[column].trim() } else { &self.cells[column] })
+        Some(if self.bare[column] { self.cells[column].trim() } else { &self.cells[column] })
             .filter(|cell| !cell.is_empty())
     }
 }

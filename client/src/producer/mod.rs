@@ -181,6 +181,10 @@ impl Producer {
 
     async fn queue(&self, partition: u32, id: Option<Bytes>, mut record: Record) -> Result<Receipt> {
         if let Some(payloads) = self.payloads.as_ref().filter(|_| record.size() > RECORD_BYTES_MAX) {
+            if self.topic().has_schema {
+                let message = "the record is too large, and a topic with a schema takes no pointers: split it";
+                return Err(Error::new(Reason::TooLarge, message));
+            }
             // Boxed, so that the future of every ordinary record stays small.
             record = Box::pin(payloads.offload(record)).await?;
         }

@@ -13,7 +13,11 @@ use apache_avro::{
 };
 use serde_json::{Value, value::RawValue};
 
-use crate::{DEPTH_MAX, Flaw, Import, Result};
+use crate::{DEPTH_MAX, Flaw, Import, Result, json::parse};
+
+/// What a field's default is called while the library has it. That would expand the default, which can take time that is exponential in
+/// the size of the schema.
+const DEFAULT: &str = "cauce.default";
 
 pub struct Avro {
     pub canonical: String,
@@ -81,16 +85,37 @@ struct Resolver {
 
 impl Avro {
     pub fn compile(text: &str, imports: &[Import]) -> Result<Self> {
-        let canonical = serde_json::from_str::<Value>(text).map_err(Flaw::new)?.to_string();
+        let hide = |text: &str| parse(text.as_bytes()).map(|schema| hide_defaults(schema).to_string());
+        let (canonical, texts) = (parse(text.as_bytes())?.to_string(), imports.iter().map(|import| hide(import.text)));
         let (schema, imported) =
-            Schema::parse_str_with_list(text, imports.iter().map(|import| import.text)).map_err(Flaw::new)?;
+            Schema::parse_str_with_list(&hide(text)?, texts.collect::<Result<Vec<_>>>()?).map_err(Flaw::new)?;
         let mut resolver = Resolver::default();
         imported.iter().for_each(|schema| _ = resolver.add(schema, None));
         let root = resolver.add(&schema, None);
         if let Some((name, _)) = resolver.named.iter().find(|(_, id)| resolver.types[**id].is_none()) {
             return Err(Flaw::new(format_args!("the type {name} is not defined: define it, or add a reference")));
         }
-        Ok(Self { canonical, types: resolver.types.into_iter().flatten().collect(), root })
+        let avro = Self { canonical, types: resolver.types.into_iter().flatten().collect(), root };
+        avro.check_defaults(text.len() + imports.iter().map(|import| import.text.len()).sum::<usize>()).map(|()| avro)
+    }
+}
+
+fn hide_defaults(mut schema: Value) -> Value {
+    for field in
+        schema.get_mut("fields").and_then(Value::as_array_mut).into_iter().flatten().filter_map(Value::as_object_mut)
+    {
+        field.remove(DEFAULT);
+        let default = field.remove("default");
+        field.extend(default.map(|default| (DEFAULT.to_owned(), default)));
+    }
+    match schema {
+        Value::Array(items) => items.into_iter().map(hide_defaults).collect(),
+        Value::Object(object) => {
+            let hide =
+                |(key, value): (String, Value)| if key == DEFAULT { (key, value) } else { (key, hide_defaults(value)) };
+            object.into_iter().map(hide).collect()
+        }
+        other => other,
     }
 }
 
@@ -116,7 +141,10 @@ impl Resolver {
                 let fields = record.fields.iter().map(|field| Field {
                     name: field.name.clone(),
                     aliases: field.aliases.clone(),
-                    default: field.default.as_ref().and_then(|value| serde_json::value::to_raw_value(value).ok()),
+                    default: field
+                        .custom_attributes
+                        .get(DEFAULT)
+                        .and_then(|value| serde_json::value::to_raw_value(value).ok()),
                     of: self.add(&field.schema, record.name.namespace().or(namespace)),
                 });
                 (Kind::Record(fields.collect()), None)

@@ -3,6 +3,7 @@
 use std::{collections::BTreeMap, str::FromStr};
 
 use base64::{Engine, engine::general_purpose::STANDARD};
+use cauce_record::limits::RECORD_BYTES_MAX;
 use prost::encoding::encode_varint;
 use serde_json::value::RawValue;
 
@@ -25,11 +26,28 @@ impl Avro {
         Writer { avro: self, output, effort: Effort::for_bytes(json.len()), is_default: false }
             .value(self.root, value, 0)
     }
+
+    /// `bytes` is the size of its texts.
+    pub(super) fn check_defaults(&self, bytes: usize) -> Result<()> {
+        let mut writer =
+            Writer { avro: self, output: &mut Vec::new(), effort: Effort::for_bytes(bytes), is_default: true };
+        for of in &self.types {
+            let Kind::Record(fields) = &of.kind else { continue };
+            for (field, default) in fields.iter().filter_map(|field| Some((field, field.default.as_ref()?))) {
+                let wrong = |flaw| Flaw::new(format_args!("its default is wrong: {flaw}")).in_field(&field.name);
+                writer.value(field.of, default, 0).map_err(wrong)?;
+            }
+        }
+        Ok(())
+    }
 }
 
 impl Writer<'_> {
     fn value(&mut self, id: TypeId, json: &RawValue, depth: usize) -> Result<()> {
         self.effort.step(depth)?;
+        if self.output.len() > RECORD_BYTES_MAX {
+            return Err(Flaw::new(format_args!("with the schema's defaults it is over {RECORD_BYTES_MAX} bytes")));
+        }
         let (of, text) = (&self.avro.types[id], json.get());
         let wrong = || Flaw::new(format_args!("it is not of the type {of}"));
         match &of.kind {

@@ -19,6 +19,8 @@ const IN_PLACE: [&str; 7] = ["allOf", "anyOf", "oneOf", "not", "if", "then", "el
 /// How many schemas may apply to one value, through how many others.
 const APPLIED_MAX: usize = 1024;
 const CHAIN_MAX: usize = 12;
+/// The pointers to all its parts together.
+const POINTER_BYTES_MAX: usize = 16 << 20;
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'/').remove(b'$').remove(b'~').remove(b'-').remove(b'_');
 
 /// All by pointer.
@@ -30,9 +32,11 @@ struct Survey {
     resources: BTreeMap<String, String>,
     /// By base and name.
     anchors: BTreeMap<(String, String), String>,
+    bytes: usize,
 }
 
-pub fn bundle(mut document: Value, imports: &[Import]) -> Result<Value> {
+/// Also returns the pointer to each schema in it.
+pub fn bundle(mut document: Value, imports: &[Import]) -> Result<(Value, Vec<String>)> {
     let mut survey = Survey::default();
     if document.is_object() {
         for (number, Import { name, text }) in imports.iter().enumerate() {
@@ -43,7 +47,7 @@ pub fn bundle(mut document: Value, imports: &[Import]) -> Result<Value> {
             definitions.insert(key, parse(text.as_bytes())?);
         }
     }
-    survey.visit(&document, String::new(), "");
+    survey.visit(&document, String::new(), "")?;
     for (pointer, base) in &survey.bases {
         if let Some(Value::Object(schema)) = document.pointer_mut(pointer) {
             survey.rewrite(schema, pointer, base)?;
@@ -52,7 +56,7 @@ pub fn bundle(mut document: Value, imports: &[Import]) -> Result<Value> {
     for schema in survey.bases.keys().filter_map(|pointer| document.pointer(pointer)) {
         count_applied(&document, schema, 0, &mut 0)?;
     }
-    Ok(document)
+    Ok((document, survey.bases.into_keys().collect()))
 }
 
 /// What a schema of a bundle refers to.
@@ -61,7 +65,11 @@ pub fn target<'a>(document: &'a Value, schema: &Value) -> Option<&'a Value> {
 }
 
 impl Survey {
-    fn visit(&mut self, value: &Value, pointer: String, base: &str) {
+    fn visit(&mut self, value: &Value, pointer: String, base: &str) -> Result<()> {
+        self.bytes += pointer.len() + base.len();
+        if self.bytes > POINTER_BYTES_MAX {
+            return Err(Flaw::new("it has too many parts under long names: shorten those"));
+        }
         let below = |pointer: &str, key: &str| format!("{pointer}/{}", key.replace('~', "~0").replace('/', "~1"));
         let (id, anchor) = (value["$id"].as_str().unwrap_or(""), value["$anchor"].as_str());
         let is_named = !id.is_empty() && !id.starts_with('#');
@@ -74,19 +82,20 @@ impl Survey {
             self.anchors.insert((base.clone(), name.to_owned()), pointer.clone());
         }
         for (index, item) in value.as_array().into_iter().flatten().enumerate() {
-            self.visit(item, format!("{pointer}/{index}"), &base);
+            self.visit(item, format!("{pointer}/{index}"), &base)?;
         }
         for (key, child) in value.as_object().into_iter().flatten().filter(|(key, _)| !DATA.contains(&key.as_str())) {
             match child.as_object().filter(|_| BY_NAME.contains(&key.as_str())) {
                 Some(named) => {
-                    named.iter().for_each(|(name, it)| self.visit(it, below(&below(&pointer, key), name), &base))
+                    named.iter().try_for_each(|(name, it)| self.visit(it, below(&below(&pointer, key), name), &base))?
                 }
-                None => self.visit(child, below(&pointer, key), &base),
+                None => self.visit(child, below(&pointer, key), &base)?,
             }
         }
         if value.is_object() || value.is_boolean() {
             self.bases.insert(pointer, base);
         }
+        Ok(())
     }
 
     fn rewrite(&self, schema: &mut Map<String, Value>, pointer: &str, base: &str) -> Result<()> {

@@ -14,7 +14,7 @@ const LOWER_BOUNDS: [&str; 6] =
     ["minimum", "exclusiveMinimum", "minLength", "minItems", "minProperties", "minContains"];
 const UPPER_BOUNDS: [&str; 6] =
     ["maximum", "exclusiveMaximum", "maxLength", "maxItems", "maxProperties", "maxContains"];
-const OPAQUE: [&str; 19] = [
+const OPAQUE: [&str; 20] = [
     "additionalItems",
     "contains",
     "contentEncoding",
@@ -32,6 +32,7 @@ const OPAQUE: [&str; 19] = [
     "prefixItems",
     "propertyNames",
     "then",
+    "unevaluatedItems",
     "unevaluatedProperties",
     "uniqueItems",
 ];
@@ -101,6 +102,14 @@ impl<'a> Pair<'a> {
                 comparison.changed(&format!("its {keyword}"), needed, given);
             }
         }
+        let tuples = read.all("items").filter(|items| items.is_array()).map(|items| ("items", items));
+        for (keyword, needed) in
+            OPAQUE.into_iter().flat_map(|it| read.all(it).map(move |needed| (it, needed))).chain(tuples)
+        {
+            if !self.refers_alike(needed) {
+                comparison.breach(format_args!("what its {keyword} refers to has changed"));
+            }
+        }
         if written.of.is_none_or(|of| of == "array") {
             let [read, written] = [read, written].map(|branch| Vec::from_iter(branch.all("items")));
             match read.iter().chain(&written).any(|items| items.is_array()) {
@@ -112,6 +121,22 @@ impl<'a> Pair<'a> {
         if written.of.is_none_or(|of| of == "object") {
             self.compare_properties(read, written, comparison);
         }
+    }
+
+    /// Whether the references within this lead to the same on both sides.
+    fn refers_alike(self, value: &'a Value) -> bool {
+        let (mut unread, mut followed) = (vec![value], BTreeSet::new());
+        while let Some(value) = unread.pop() {
+            unread.extend(value.as_array().into_iter().flatten());
+            unread.extend(value.as_object().into_iter().flat_map(|object| object.values()));
+            if let Some(read) = target(self.reader, value).filter(|_| followed.insert(value["$ref"].as_str())) {
+                if target(self.writer, value) != Some(read) {
+                    return false;
+                }
+                unread.push(read);
+            }
+        }
+        true
     }
 
     fn compare_properties(self, read: &Branch<'a>, written: &Branch<'a>, comparison: &mut Comparison) {

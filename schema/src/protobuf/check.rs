@@ -1,14 +1,12 @@
 //! Checks a message without building it. Unknown fields pass, as they do for every reader.
 
 use prost::encoding::{DecodeContext, WireType, decode_key, decode_varint, skip_field};
-use prost_reflect::{Cardinality, FieldDescriptor, Kind, MessageDescriptor};
+use prost_reflect::{Cardinality, DynamicMessage, FieldDescriptor, Kind, MessageDescriptor, ReflectMessage, Value};
 
 use crate::{DEPTH_MAX, Flaw, Result};
 
 pub fn message(descriptor: &MessageDescriptor, mut input: &[u8], depth: usize) -> Result<()> {
-    if depth > DEPTH_MAX {
-        return Err(Flaw::new(format_args!("it is nested more than {DEPTH_MAX} deep")));
-    }
+    check_depth(depth)?;
     let mut missing = Vec::from_iter(descriptor.fields().filter(|field| field.cardinality() == Cardinality::Required));
     while !input.is_empty() {
         let (number, wire) = decode_key(&mut input).map_err(|_| Flaw::new("it is not a Protobuf message"))?;
@@ -20,6 +18,30 @@ pub fn message(descriptor: &MessageDescriptor, mut input: &[u8], depth: usize) -
         missing.retain(|field| field.number() != number);
     }
     missing.first().map_or(Ok(()), |field| Err(Flaw::new("it is missing").in_field(field.name())))
+}
+
+/// An `Any` is mere bytes until it is written as JSON, which unpacks those within it without limit.
+pub fn nesting(message: &DynamicMessage, depth: usize) -> Result<()> {
+    check_depth(depth)?;
+    let descriptor = message.descriptor();
+    if descriptor.full_name() == "google.protobuf.Any" {
+        let any: prost_types::Any = message.transcode_to().map_err(Flaw::new)?;
+        let name = any.type_url.split_once('/').map_or("", |(_, name)| name.rsplit('/').next().unwrap_or(name));
+        let packed = descriptor.parent_pool().get_message_by_name(name);
+        let packed = packed.ok_or_else(|| Flaw::new("it has an Any of a message that the schema does not have"))?;
+        return nesting(&DynamicMessage::decode(packed, &any.value[..]).map_err(Flaw::new)?, depth + 1);
+    }
+    let inner = |value: &Value| value.as_message().map_or(Ok(()), |inner| nesting(inner, depth + 1));
+    let mut values = message.fields().map(|(_, value)| value).chain(message.extensions().map(|(_, value)| value));
+    values.try_for_each(|value| match value {
+        Value::List(items) => items.iter().try_for_each(inner),
+        Value::Map(entries) => entries.values().try_for_each(inner),
+        single => inner(single),
+    })
+}
+
+fn check_depth(depth: usize) -> Result<()> {
+    if depth > DEPTH_MAX { Err(Flaw::new(format_args!("it is nested more than {DEPTH_MAX} deep"))) } else { Ok(()) }
 }
 
 fn value(field: &FieldDescriptor, wire: WireType, input: &mut &[u8], depth: usize) -> Result<()> {

@@ -36,7 +36,10 @@ impl Protobuf {
         let mut compiler =
             Compiler::with_file_resolver(Sources(texts.map(|(name, it)| (name.into(), it.into())).collect()));
         // Only this form of its errors has the line.
-        compiler.open_file(FILE_NAME).map_err(|error| Flaw::new(format_args!("{error:?}")))?;
+        compiler.open_file(FILE_NAME).map_err(|error| {
+            let remedy = ": register it and add it as a reference, as serializers do with skip.known.types=false";
+            Flaw::new(format_args!("{error:?}{}", if error.is_file_not_found() { remedy } else { "" }))
+        })?;
         let file = compiler.descriptor_pool().get_file_by_name(FILE_NAME).expect("it has been compiled");
 
         let mut bare =
@@ -63,6 +66,7 @@ impl Protobuf {
     /// Protobuf's own mapping, but with the fields' names as declared, every field, and 64-bit integers as numbers.
     pub fn to_json(&self, mut body: &[u8]) -> Result<String> {
         let message = DynamicMessage::decode(self.take_message(&mut body)?, body).map_err(Flaw::new)?;
+        check::nesting(&message, 0)?;
         let options = SerializeOptions::new().use_proto_field_name(true).skip_default_fields(false);
         let mut json = serde_json::Serializer::new(Bounded(Vec::new()));
         message.serialize_with_options(&mut json, &options.stringify_64_bit_integers(false)).map_err(Flaw::new)?;
