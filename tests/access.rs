@@ -97,6 +97,15 @@ fn methods(group: u64, queue: u64, topic: u64) -> Vec<(&'static str, Vec<u8>, St
         "Certificates/SetCertificatePolicy" SetCertificatePolicyRequest {} "manage:cluster";
         "Certificates/RotateAuthority" RotateAuthorityRequest {} "manage:cluster";
         "Audit/ListAuditEntries" ListAuditEntriesRequest {} "read:cluster";
+        "Schemas/RegisterSchema" RegisterSchemaRequest { subject: "x-in-value" } "manage:topic:x-in";
+        "Schemas/CheckSchema" CheckSchemaRequest { subject: "x-in-value" } "any:topic:x-in";
+        "Schemas/ListSubjects" ListSubjectsRequest {};
+        "Schemas/GetSchema" GetSchemaRequest { id: 1_u32 };
+        "Schemas/SetCompatibility" SetCompatibilityRequest { subject: "x-in-value" } "manage:topic:x-in";
+        "Schemas/SetCompatibility" SetCompatibilityRequest {} "manage:cluster";
+        "Schemas/DeleteSchema" DeleteSchemaRequest { subject: "none-value" } "manage:topic:none";
+        "Evidence/VerifyEvidence" VerifyEvidenceRequest {} "read:cluster";
+        "Backups/TakeBackup" TakeBackupRequest {} "manage:cluster";
         // Last, since they make it the function's owner.
         "Functions/DeployFunction" DeployFunctionRequest { name: "x-fn" } "manage:function:x-fn", READ_IN, "write:topic:x-out";
         "Functions/RollBackFunction" RollBackFunctionRequest { name: "x-fn" } "manage:function:x-fn", READ_IN, "write:topic:x-out";
@@ -157,6 +166,9 @@ fn furnished() -> Cluster {
     let cluster = Cluster::with_brokers(1);
     ["x-in", "x-out"].iter().for_each(|topic| drop(cluster.run(&format!("topic create {topic} --partitions 1"))));
     cluster.deploy("x-fn", "misbehave", "--input x-in --output x-out");
+    cluster.write("any.json", "{}");
+    cluster.run("schema register --subject shared any.json");
+    cluster.run("schema register x-out any.json");
     for (name, queue) in [("x-group", false), ("x-queue", true)] {
         cluster.rest("POST groups", json!({"properties": {"name": name, "topic": "x-in", "queue": queue}}), 201);
     }

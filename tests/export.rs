@@ -62,7 +62,7 @@ fn duckdb_reads_the_parquet() {
     cluster.run("export t --to out --format parquet --file-size 20KiB");
     let query = "select count(*), count(distinct (partition, \"offset\")), sum((value->>'n')::int), max(epoch_ms(timestamp)), \
                  count(key), max(hex(value_binary)), max(len(headers)) from 'out/*.parquet'";
-    let script = "import duckdb, sys; print(duckdb.connect(config={'autoinstall_known_extensions': 'false'}).sql(sys.argv[1]).fetchone())";
+    let script = "import duckdb, sys; print(duckdb.connect(config={'autoinstall_known_extensions': 'false'}).sql(sys.argv[1]).fetchall()[0])";
     let found = succeeded(Command::new(python).args(["-c", script, query]).current_dir(&cluster.dir).output().unwrap());
     assert_eq!(found.trim(), "(1000, 1000, 499500, 999000, 999, 'FF', 12)");
 }

@@ -66,7 +66,7 @@ impl Broker {
         attempt: impl Fn(BrokerId) -> F,
     ) -> Result<T> {
         let mut patience = Patience::new(call);
-        let (mut turn, mut failed, mut hint, mut in_doubt) = (0, None, None, false);
+        let (mut turn, mut failed, mut hint, mut in_doubt, mut cause) = (0, None, None, false, None);
         loop {
             let role = self.catalog().role(group).cloned();
             let role = role.ok_or_else(|| Error::new(Reason::NotFound, "the topic or function has been deleted"))?;
@@ -97,7 +97,10 @@ impl Broker {
             }
             // Once an attempt may have taken effect, no later refusal proves that the call did not.
             in_doubt |= call != Call::Read && !error.is_retryable();
+            // A leader's own refusal says more than the others' pointing to it.
+            cause = (error.reason() != Reason::NotLeader).then(|| error.clone()).or(cause);
             if !patience.wait(asked_at, &error).await {
+                let error = cause.unwrap_or(error);
                 let reason = if in_doubt { Reason::OutcomeUnknown } else { Reason::Unavailable };
                 let remedy = "check that a majority of its brokers is up";
                 return Err(Error::new(reason, format_args!("{role} is unavailable ({error}): {remedy}")));
