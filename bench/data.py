@@ -10,13 +10,12 @@ import json
 import os
 import re
 import sys
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from pathlib import Path
 from statistics import median
 
-from cluster import CAUCE, Cluster, Failure, wait_until
-from compare.driver import Driver
+from cluster import Cluster, Failure, wait_until
+from compare.driver import Driver, driver_of
 from compare.process import Process, free_ports, is_listening
 from runner import GB, MB, MIB, listed, main, report
 
@@ -50,13 +49,6 @@ def schemas() -> dict[str, str]:
         "avsc": json.dumps({"type": "record", "name": "Payment", "fields": fields}),
         "proto": f'syntax = "proto3"; message Payment {{ {" ".join(declarations)} }}',
     }
-
-
-@contextmanager
-def driver_of(cluster: Cluster) -> Iterator[Driver]:
-    with ExitStack() as stack:
-        program, context = CAUCE.with_name("cauce-load"), cluster.folder / "context.toml"
-        yield Driver(Process(stack, cluster.folder / "driver.log", program, context, "none"))
 
 
 def create(cluster: Cluster, topic: str, extension: str | None) -> Path:

@@ -2,7 +2,7 @@ use std::{env, error::Error, fs, path::PathBuf};
 
 use protox::prost::Message;
 
-const PUBLIC: [&str; 18] = [
+const PUBLIC: [&str; 21] = [
     "cauce/v1/audit.proto",
     "cauce/v1/backups.proto",
     "cauce/v1/certificates.proto",
@@ -13,7 +13,9 @@ const PUBLIC: [&str; 18] = [
     "cauce/v1/evidence.proto",
     "cauce/v1/functions.proto",
     "cauce/v1/groups.proto",
+    "cauce/v1/lineage.proto",
     "cauce/v1/log.proto",
+    "cauce/v1/outputs.proto",
     "cauce/v1/queues.proto",
     "cauce/v1/quotas.proto",
     "cauce/v1/retries.proto",
@@ -21,6 +23,7 @@ const PUBLIC: [&str; 18] = [
     "cauce/v1/state.proto",
     "cauce/v1/topics.proto",
     "cauce/v1/users.proto",
+    "cauce/v1/verdicts.proto",
 ];
 
 fn main() -> Result<(), Box<dyn Error>> {
@@ -35,6 +38,7 @@ fn main() -> Result<(), Box<dyn Error>> {
         .boxed(".cauce.internal.v1.Order.kind.reject")
         .boxed(".cauce.internal.v1.Order.kind.kafka")
         .boxed(".cauce.internal.v1.Receipt.kafka")
+        .boxed(".cauce.internal.v1.Receipt.verdict")
         // A call or its answer is moved a few times and never kept, so a box would only add an allocation.
         .type_attribute("cauce.internal.v1.Request.kind", "#[allow(clippy::large_enum_variant)]")
         .type_attribute("cauce.internal.v1.Response.kind", "#[allow(clippy::large_enum_variant)]")

@@ -37,6 +37,7 @@ fn methods(group: u64, queue: u64, topic: u64) -> Vec<(&'static str, Vec<u8>, St
         };
     }
     let session = Session { group, member: 1, topic };
+    let candidate = DeployFunctionRequest { name: "x-fn".into(), ..Default::default() };
     table! {
         "Log/Produce" ProduceRequest { topic: "x-in" } "write:topic:x-in";
         "Log/ProduceStream" ProduceRequest { topic: "x-in" } "write:topic:x-in";
@@ -106,6 +107,13 @@ fn methods(group: u64, queue: u64, topic: u64) -> Vec<(&'static str, Vec<u8>, St
         "Schemas/DeleteSchema" DeleteSchemaRequest { subject: "none-value" } "manage:topic:none";
         "Evidence/VerifyEvidence" VerifyEvidenceRequest {} "read:cluster";
         "Backups/TakeBackup" TakeBackupRequest {} "manage:cluster";
+        "Functions/GetFunctionModule" GetFunctionModuleRequest { name: "x-fn" } "read:function:x-fn";
+        "Functions/DeployShadow" DeployShadowRequest { deployment: candidate } "manage:function:x-fn", READ_IN, "write:topic:x-out";
+        "Functions/DiffShadow" DiffShadowRequest { name: "x-fn" } "read:function:x-fn", READ_IN;
+        "Functions/PromoteShadow" PromoteShadowRequest { name: "none" } "manage:function:none";
+        "Functions/DropShadow" DropShadowRequest { name: "x-fn" } "manage:function:x-fn";
+        "Verdicts/Decide" DecideRequest { topic: "x-in", function: "x-fn" } "write:topic:x-in", "read:function:x-fn", "read:topic:x-out";
+        "Lineage/Explain" ExplainRequest { topic: "x-out" } "read:topic:x-out";
         // Last, since they make it the function's owner.
         "Functions/DeployFunction" DeployFunctionRequest { name: "x-fn" } "manage:function:x-fn", READ_IN, "write:topic:x-out";
         "Functions/RollBackFunction" RollBackFunctionRequest { name: "x-fn" } "manage:function:x-fn", READ_IN, "write:topic:x-out";
@@ -157,6 +165,12 @@ fn routes(token: &str) -> Vec<(&'static str, &str, Value, &'static str)> {
         ("DELETE functions/{id}", "none", none.clone(), "manage:function:none"),
         ("POST functions/{id}/pause", "x-fn", none.clone(), "write:function:x-fn"),
         ("POST functions/{id}/resume", "x-fn", none.clone(), "write:function:x-fn"),
+        (
+            "POST functions/{id}/decide",
+            "x-fn",
+            json!({"topic": "x-in"}),
+            "write:topic:x-in read:function:x-fn read:topic:x-out",
+        ),
         ("PUT functions/{id}", "x-fn", given(json!({})), "manage:function:x-fn read:topic:x-in write:topic:x-out"),
     ]
 }

@@ -4,6 +4,7 @@
 mod access;
 mod archive;
 mod authoring;
+mod backtests;
 mod backup;
 mod certificates;
 mod client;
@@ -40,8 +41,10 @@ mod sandbox;
 mod schemas;
 mod script;
 mod setup;
+mod shadows;
 mod startup;
 mod state;
 mod switchboard;
 mod time;
+mod verdicts;
 mod versions;

@@ -105,7 +105,7 @@ fn the_handbook_payments_give_the_published_features_though_brokers_are_killed()
 }
 
 #[test]
-fn the_payments_give_the_published_features_from_the_archive_alone() {
+fn the_payments_give_the_published_features_from_the_archive_alone_live_and_in_a_backtest() {
     let (Some(handbook), Some(s3)) = (Handbook::open(), S3::start()) else { return };
     let mut cluster = Cluster::start();
     cluster.reconfigure(|config| config.archive = s3.location("plain"));
@@ -117,6 +117,12 @@ fn the_payments_give_the_published_features_from_the_archive_alone() {
     cluster.deploy("customers", "customer-features", "--input payments --output features");
     cluster.wait("customers");
     handbook.check_customers(&cluster);
+
+    cluster.run("function backtest customer-features.wasm --input payments --from earliest --out backtest.jsonl");
+    assert!(
+        cluster.outputs_in("backtest.jsonl") == cluster.outputs_of("features"),
+        "the backtest differs from the live run"
+    );
 }
 
 #[test]

@@ -6,8 +6,11 @@ words, and answers with a line of JSON. It lives as long as the system does, so 
 
 import struct
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import NamedTuple
+
+from cluster import CAUCE, Cluster
 
 from .process import Process
 
@@ -61,6 +64,10 @@ class Driver:
         """Sends one value again and again, and returns the seconds that it took. Only Cauce's own driver has this."""
         return float(self.process.ask("repeat", topic, value, records)["seconds"])
 
+    def decide(self, topic: str, function: str, calls: int, cards: int, rate: int, with_ids: bool) -> float:
+        """Returns the p99, as `produce` counts it. Likewise only Cauce's."""
+        return float(self.process.ask("decide", topic, function, calls, cards, rate, int(with_ids))["p99"])
+
     def read(self, topic: str) -> dict[str, float]:
         """Reads from the start to the end. Returns the `seconds`, the `records` and their values' `bytes`."""
         return dict(self.process.ask("read", topic))
@@ -84,3 +91,11 @@ class Driver:
         seconds, data = self.process.hear()["seconds"], outputs.read_bytes()
         outputs.unlink()
         return seconds, data
+
+
+@contextmanager
+def driver_of(cluster: Cluster) -> Iterator[Driver]:
+    """Cauce's own."""
+    with ExitStack() as stack:
+        program, context = CAUCE.with_name("cauce-load"), cluster.folder / "context.toml"
+        yield Driver(Process(stack, cluster.folder / "driver.log", program, context, "none"))

@@ -43,8 +43,9 @@ const AUDIT: u8 = b'a';
 const SCHEMA: u8 = b's';
 const SUBJECT: u8 = b'j';
 const CHAIN: u8 = b'e';
+const VERSION: u8 = b'v';
 
-/// The keys that a catalog is built from. Modules' bytes and the audit trail are not among them.
+/// The keys that a catalog is built from. Modules' bytes, the audit trail and the versions kept for lineage are not among them.
 const KEY_SPACES: [u8; 11] = [CLUSTER, TOPIC, FUNCTION, GROUP, QUOTA, MODULE, USER, TRUST, SCHEMA, SUBJECT, CHAIN];
 
 #[derive(Clone, Debug, Default)]
@@ -193,7 +194,7 @@ impl Catalog {
                 }
                 (Some(SUBJECT), None) => drop(self.subjects.remove(str::from_utf8(&key[1..])?)),
                 (Some(CHAIN), Some(value)) => drop(self.chains.insert(id()?, ChainRecord::decode(&value[..])?.into())),
-                (Some(MODULE_CHUNK | AUDIT), _) => {}
+                (Some(MODULE_CHUNK | AUDIT | VERSION), _) => {}
                 _ => bail!("the metadata has an unknown key {key:?}"),
             }
         }
@@ -346,6 +347,14 @@ pub fn put_function(function: &FunctionRecord) -> Change {
 
 pub fn delete_function(id: u64) -> Change {
     (key(FUNCTION, &[&id.to_be_bytes()]), None)
+}
+
+pub fn put_version(function: &FunctionRecord) -> Change {
+    (version_key(function.id, function.version), Some(function.encode_to_vec().into()))
+}
+
+pub fn version_key(function: u64, version: u64) -> Bytes {
+    key(VERSION, &[&function.to_be_bytes(), &version.to_be_bytes()])
 }
 
 pub fn put_group(group: &GroupRecord) -> Change {

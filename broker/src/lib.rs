@@ -53,9 +53,9 @@ mod tls;
 mod upkeep;
 
 pub use address::Address;
-pub use cauce_runtime::{Compiler, serve_compilation};
+pub use cauce_runtime::{Compiler, Registry, serve_compilation};
 pub use config::Config;
 pub use pki::{Application, files::write_private, is_pair};
 pub use recover::recover_access;
 pub use server::{Ended, run};
-pub use task::{Happening, Trial};
+pub use task::{Candidate, Happening, Matcher, Side, Trial, note_difference};

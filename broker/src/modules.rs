@@ -12,7 +12,7 @@ use cauce_proto::{
     Error, Result,
     internal::{FunctionRecord, ModuleRef},
 };
-use cauce_runtime::{CompileError, Deployment, Output};
+use cauce_runtime::{CompileError, Deployment, Lineage, Output};
 use parking_lot::Mutex;
 use tokio::sync::{OnceCell, Semaphore};
 
@@ -62,11 +62,17 @@ impl Modules {
         blocking(move || read(&directory, &module)).await
     }
 
+    /// Empty beyond its end.
+    pub async fn read_chunk(&self, module: ModuleRef, number: u32) -> Result<Bytes> {
+        let (directory, key) = (self.directory.clone(), catalog::module_chunk_keys(&module).nth(number as usize));
+        blocking(move || key.map_or(Ok(Bytes::new()), |key| read_chunk(&directory, &key))).await
+    }
+
     /// Drops the code that no function runs. The compiler's cache still has it.
     pub fn prune(&self, catalog: &Catalog) {
-        let running = BTreeSet::from_iter(
-            catalog.functions.values().flat_map(|function| &function.module).map(|module| &module.sha256),
-        );
+        let running =
+            catalog.functions.values().flat_map(|function| function.shadow.as_deref().into_iter().chain([&**function]));
+        let running = BTreeSet::from_iter(running.flat_map(|function| &function.module).map(|module| &module.sha256));
         self.compiled.lock().retain(|sha256, _| running.contains(sha256));
     }
 
@@ -106,6 +112,11 @@ pub fn deployment(function: &FunctionRecord, catalog: &Catalog) -> Deployment {
         output_bytes_max: function.output_bytes_max as usize,
         log_bytes_max: function.log_bytes_max as usize,
         registry: None,
+        lineage: function.lineage.then(|| Lineage {
+            function: function.name.clone(),
+            version: function.version,
+            topics: function.inputs.iter().map(|input| input.name.clone()).collect(),
+        }),
     }
 }
 
@@ -113,13 +124,16 @@ pub fn hash(wasm: &[u8]) -> Bytes {
     Bytes::copy_from_slice(digest(&SHA256, wasm).as_ref())
 }
 
-fn read(directory: &Directory, module: &ModuleRef) -> Result<Bytes> {
+fn read_chunk(directory: &Directory, key: &[u8]) -> Result<Bytes> {
     let metadata = directory.replica(METADATA_GROUP).and_then(|replica| replica.store);
     let metadata = metadata.ok_or_else(|| Error::unavailable("this broker's metadata is being replaced"))?;
+    metadata.get(key).map_err(Error::internal)?.ok_or_else(|| Error::unavailable("the module has just been replaced"))
+}
+
+fn read(directory: &Directory, module: &ModuleRef) -> Result<Bytes> {
     let mut wasm = Vec::new();
     for key in catalog::module_chunk_keys(module) {
-        let chunk = metadata.get(&key).map_err(Error::internal)?;
-        wasm.extend_from_slice(&chunk.ok_or_else(|| Error::unavailable("the module has just been replaced"))?);
+        wasm.extend_from_slice(&read_chunk(directory, &key)?);
     }
     if hash(&wasm) != module.sha256 {
         return Err(Error::internal("the stored module does not have its hash"));

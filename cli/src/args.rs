@@ -58,6 +58,11 @@ pub fn flatten(arguments: Vec<Permissions>) -> Vec<Permission> {
     arguments.into_iter().flat_map(|Permissions(permissions)| permissions).collect()
 }
 
+pub fn pair(text: &str) -> Result<(String, String), &'static str> {
+    let pair = text.split_once('=').filter(|(name, _)| !name.is_empty());
+    pair.map(|(name, value)| (name.to_owned(), value.to_owned())).ok_or("expected KEY=VALUE")
+}
+
 /// A place in a partition.
 pub fn start(text: &str) -> Result<Start, &'static str> {
     match text {

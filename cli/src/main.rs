@@ -1,11 +1,13 @@
 //! The one binary: a broker, and the command line for a cluster of them.
 
 mod args;
+mod backtest;
 mod backup;
 mod commands;
 mod contexts;
 mod credentials;
 mod dev;
+mod emitted;
 mod export;
 mod input;
 mod memory;
@@ -64,6 +66,10 @@ enum Command {
     Produce(produce::Args),
     /// Print a topic's records
     Consume(consume::Args),
+    /// Append an event, and print what a function makes of it
+    Decide(commands::decide::Args),
+    /// Show the input and the deployment behind a function's output
+    Explain(commands::explain::Args),
     /// Write a topic's records to files: JSON Lines or Parquet, encrypted if need be
     Export(commands::export::Args),
     /// Register, check, list and show the schemas that topics hold their records to
@@ -153,6 +159,8 @@ async fn run(Cli { context, json, reason, command, .. }: Cli) -> Result<()> {
         Command::Topic(command) => topic::run(command, &target.connect().await?, out).await,
         Command::Produce(args) => produce::run(args, &target, out).await,
         Command::Consume(args) => consume::run(args, &target, out).await,
+        Command::Decide(args) => commands::decide::run(args, &target.connect().await?, out).await,
+        Command::Explain(args) => commands::explain::run(args, &target.connect().await?, out).await,
         Command::Export(args) => commands::export::run(args, &target, out).await,
         Command::Schema(command) => schema::run(command, &target.connect().await?, out).await,
         Command::Function(command) => function::run(command, &target, out).await,

@@ -122,7 +122,7 @@ pub async fn contract(client: &Client, topic: &str) -> Result<Contract> {
     Ok(contract)
 }
 
-async fn load(client: &Client, id: u32) -> Result<Schema> {
+pub async fn load(client: &Client, id: u32) -> Result<Schema> {
     let schema = client.get_schema(id).await?;
     let (mut unread, mut texts) = (schema.references.clone(), BTreeMap::new());
     while let Some(reference) = unread.pop() {

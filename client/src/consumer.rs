@@ -85,6 +85,11 @@ struct Unread {
 }
 
 impl Client {
+    /// One call of the gRPC API, through any broker. A [`Consumer`] goes to the leaders, and reads ahead.
+    pub async fn fetch(&self, request: FetchRequest) -> Result<FetchResponse> {
+        crate::client::call!(self, Always, LogClient.fetch(request))
+    }
+
     pub async fn consumer(&self, topic: &str) -> Result<Consumer> {
         let (topic, routes) = self.routes(topic, PATIENCE).await?;
         Ok(Consumer {

@@ -10,7 +10,7 @@ use crate::{
     client::call,
     groups::milliseconds,
     limits::MODULE_BYTES_MAX,
-    v1::{functions_client::FunctionsClient, state_client::StateClient, *},
+    v1::{functions_client::FunctionsClient, lineage_client::LineageClient, state_client::StateClient, *},
 };
 
 /// A function to create or upgrade. An upgrade keeps what is not set.
@@ -20,6 +20,36 @@ pub struct Deployment(DeployFunctionRequest);
 impl Deployment {
     pub fn new(name: impl Into<String>) -> Self {
         Self(DeployFunctionRequest { name: name.into(), ..Default::default() })
+    }
+
+    /// With the topics, settings and options of one that is deployed, but without its module.
+    pub fn like(function: &Function) -> Self {
+        let bound = |names: &[String], topics: &[String]| {
+            names.iter().zip(topics).map(|(name, topic)| format!("{name}={topic}")).collect()
+        };
+        Self(DeployFunctionRequest {
+            name: function.name.clone(),
+            inputs: bound(&function.input_names, &function.inputs),
+            outputs: bound(&function.output_names, &function.outputs),
+            tables: bound(&function.table_names, &function.tables),
+            settings: function.settings.clone(),
+            memory_bytes_max: Some(function.memory_bytes_max),
+            record_ms_max: Some(function.record_ms_max),
+            retries: function.retries,
+            hold: function.hold,
+            held_max: Some(function.held_max),
+            dead_letter_run_max: Some(function.dead_letter_run_max),
+            order: function.order,
+            lateness_ms: Some(function.lateness_ms),
+            idle_ms: Some(function.idle_ms),
+            sorted_bytes_max: Some(function.sorted_bytes_max),
+            state_bytes_max: Some(function.state_bytes_max),
+            output_bytes_max: Some(function.output_bytes_max),
+            log_bytes_max: Some(function.log_bytes_max),
+            compression: Some(function.compression.clone()),
+            lineage: Some(function.lineage),
+            ..Default::default()
+        })
     }
 
     /// The contents of a `.wasm` file.
@@ -150,6 +180,22 @@ impl Deployment {
         self.0.dead_letter_run_max = letters.into();
         self
     }
+
+    /// Whether its outputs say what caused them, for [`Client::explain`]. Default: no.
+    pub fn lineage(mut self, lineage: impl Into<Option<bool>>) -> Self {
+        self.0.lineage = lineage.into();
+        self
+    }
+
+    fn checked(self) -> Result<DeployFunctionRequest> {
+        let size = self.0.module.len();
+        if size > MODULE_BYTES_MAX {
+            let message =
+                format!("a module of {size} bytes is over the limit of {MODULE_BYTES_MAX}: build it with --release");
+            return Err(Error::new(Reason::TooLarge, message));
+        }
+        Ok(self.0)
+    }
 }
 
 impl From<Deployment> for DeployFunctionRequest {
@@ -161,13 +207,51 @@ impl From<Deployment> for DeployFunctionRequest {
 /// The gRPC API's own documentation says what each of these does and returns.
 impl Client {
     pub async fn deploy_function(&self, deployment: Deployment) -> Result<Function> {
-        let size = deployment.0.module.len();
-        if size > MODULE_BYTES_MAX {
-            let message =
-                format!("a module of {size} bytes is over the limit of {MODULE_BYTES_MAX}: build it with --release");
-            return Err(Error::new(Reason::TooLarge, message));
+        Ok(call!(self, Always, FunctionsClient.deploy_function(deployment.checked()?))?.function.unwrap_or_default())
+    }
+
+    pub async fn deploy_shadow(&self, deployment: Deployment) -> Result<Shadow> {
+        call!(
+            self,
+            Always,
+            FunctionsClient.deploy_shadow(DeployShadowRequest { deployment: Some(deployment.checked()?) })
+        )
+    }
+
+    pub async fn diff_shadow(&self, name: &str) -> Result<Shadow> {
+        call!(self, Always, FunctionsClient.diff_shadow(DiffShadowRequest { name: name.into() }))
+    }
+
+    pub async fn promote_shadow(&self, name: &str, force: bool) -> Result<Function> {
+        let request = PromoteShadowRequest { name: name.into(), force };
+        Ok(call!(self, IfUnchanged, FunctionsClient.promote_shadow(request))?.function.unwrap_or_default())
+    }
+
+    pub async fn drop_shadow(&self, name: &str) -> Result<()> {
+        call!(self, IfUnchanged, FunctionsClient.drop_shadow(DropShadowRequest { name: name.into() })).map(drop)
+    }
+
+    pub async fn explain(&self, topic: &str, partition: u32, offset: u64) -> Result<ExplainResponse> {
+        call!(self, Always, LineageClient.explain(ExplainRequest { topic: topic.into(), partition, offset }))
+    }
+
+    /// All of it. It fails if the function runs another by now.
+    pub async fn function_module(&self, Function { name, module_sha256, .. }: &Function) -> Result<Vec<u8>> {
+        let mut module = Vec::new();
+        for part in 0.. {
+            let read = call!(
+                self,
+                Always,
+                FunctionsClient.get_function_module(GetFunctionModuleRequest { name: name.clone(), part })
+            )?;
+            if read.module_sha256 != *module_sha256 {
+                return Err(Error::unavailable(format_args!("function {name} has just been upgraded: try again")));
+            } else if read.bytes.is_empty() {
+                break;
+            }
+            module.extend(read.bytes);
         }
-        Ok(call!(self, Always, FunctionsClient.deploy_function(deployment.0))?.function.unwrap_or_default())
+        Ok(module)
     }
 
     pub async fn list_functions(&self) -> Result<Vec<Function>> {

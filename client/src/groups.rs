@@ -181,7 +181,7 @@ pub fn to_record(v1::Record { key, value, headers, timestamp, offset, .. }: v1::
     (offset, Record { key, value, headers, timestamp })
 }
 
-pub(crate) fn to_message(Record { key, value, headers, timestamp }: Record) -> v1::Record {
+pub fn to_message(Record { key, value, headers, timestamp }: Record) -> v1::Record {
     let headers = headers.into_iter().map(|Header { name, value }| v1::Header { name, value }).collect();
     v1::Record { key, value, headers, timestamp, ..Default::default() }
 }

@@ -97,7 +97,7 @@ impl From<Error> for Status {
             Reason::AlreadyExists => Code::AlreadyExists,
             Reason::NotLeader | Reason::Unavailable => Code::Unavailable,
             Reason::OutcomeUnknown | Reason::Unspecified => Code::Unknown,
-            Reason::OutOfSequence | Reason::Paused => Code::FailedPrecondition,
+            Reason::OutOfSequence | Reason::Paused | Reason::Rejected => Code::FailedPrecondition,
             Reason::OffsetOutOfRange => Code::OutOfRange,
             Reason::TimedOut => Code::DeadlineExceeded,
             Reason::Internal => Code::Internal,

@@ -160,6 +160,11 @@ impl Batch {
         u32::from_be_bytes(self.field(at::LAST_OFFSET_DELTA)) + 1
     }
 
+    /// Compaction may have left fewer records than offsets.
+    pub fn count(&self) -> u32 {
+        u32::from_be_bytes(self.field(at::COUNT))
+    }
+
     pub fn timestamp_max(&self) -> i64 {
         i64::from_be_bytes(self.field(at::MAX_TIMESTAMP))
     }

@@ -10,7 +10,10 @@ use cauce_abi::{
 use cauce_record::{Header, Record, limits::RECORD_BYTES_MAX};
 use foldhash::fast::RandomState;
 
-use crate::{Cause, Deployment, Effects, Fault, Key, Run, StateView, TimerChange, Unreadable, Value, tidy};
+use crate::{
+    Cause, Deployment, Effects, Emitted, Fault, Key, LINEAGE_HEADER, Run, StateView, TimerChange, Unreadable, Value,
+    tidy,
+};
 
 /// All that one call returns and writes, and so all that one event may cause.
 pub const EFFECTS_BYTES_MAX: usize = 4 * RECORD_BYTES_MAX;
@@ -85,17 +88,17 @@ impl<'a> Call<'a> {
             }
             match item.map_err(bad)? {
                 Item::Output(output) => {
-                    let record = check_output(&output, &returned, deployment)?;
-                    let cause = if output.event == NO_EVENT { self.count() } else { self.event(output.event)? };
-                    let bytes = emitted[cause].get_or_insert(0);
+                    let event = (output.event != NO_EVENT).then(|| self.event(output.event)).transpose()?;
+                    let mut record = to_record(&output, &returned, deployment)?;
+                    let size = record.size();
+                    self.complete(&mut record, output.output, event, deployment)?;
+                    effects.bytes += record.size().saturating_sub(size);
+                    let bytes = emitted[event.unwrap_or(self.count())].get_or_insert(0);
                     *bytes += record.size();
-                    // Encoding by a schema may have added to it.
-                    effects.bytes +=
-                        record.value.as_ref().map_or(0, Bytes::len).saturating_sub(output.value.map_or(0, <[u8]>::len));
                     if *bytes > deployment.output_bytes_max {
                         return Err(Fault::Output(deployment.output_bytes_max));
                     }
-                    effects.outputs.push((output.output, record));
+                    effects.outputs.push(Emitted { output: output.output, event, record });
                 }
                 Item::State(effects::State { slot, state }) => {
                     check_size("a key's state", state.map_or(0, <[u8]>::len), RECORD_BYTES_MAX)?;
@@ -137,6 +140,26 @@ impl<'a> Call<'a> {
         Ok(Effects { bytes: effects.bytes + self.buffer.len(), ..effects })
     }
 
+    /// Gives an output the form that its topic's schema wants, and its lineage.
+    fn complete(
+        &self,
+        record: &mut Record,
+        output: u32,
+        event: Option<usize>,
+        deployment: &Deployment,
+    ) -> Result<(), Fault> {
+        if let Some(registry) = &deployment.registry {
+            let misfit = |flaw| Fault::Misfit { output: deployment.outputs[output as usize].name.clone(), flaw };
+            registry.conform(output, record).map_err(misfit)?;
+        }
+        // One that the guest has forwarded or made up would pass for its function's own.
+        record.headers.retain(|header| header.name != LINEAGE_HEADER);
+        if let Some(lineage) = &deployment.lineage {
+            lineage.mark(record, self.run.partition, event.map(|event| &self.run.events[event]));
+        }
+        record.validate().map_err(bad)
+    }
+
     fn key(&self, slot: u32) -> Result<&Key, Fault> {
         self.keys.get(slot as usize).copied().ok_or_else(|| bad("a key that it was not given"))
     }
@@ -148,20 +171,13 @@ impl<'a> Call<'a> {
     }
 }
 
-fn check_output(output: &effects::Output, returned: &Bytes, deployment: &Deployment) -> Result<Record, Fault> {
+fn to_record(output: &effects::Output, returned: &Bytes, deployment: &Deployment) -> Result<Record, Fault> {
     if deployment.outputs.get(output.output as usize).ok_or(Fault::NoOutput)?.needs_key && output.key.is_none() {
         return Err(bad("a record without a key, for a compacted topic"));
     }
     let share = |bytes: Option<&[u8]>| bytes.map(|bytes| returned.slice_ref(bytes));
     let headers = output.headers.map(|(name, value)| Header { name: name.to_owned(), value: share(value) }).collect();
-    let mut record =
-        Record { key: share(output.key), value: share(output.value), headers, timestamp: Some(output.timestamp) };
-    if let Some(registry) = &deployment.registry {
-        let misfit = |flaw| Fault::Misfit { output: deployment.outputs[output.output as usize].name.clone(), flaw };
-        registry.conform(output.output, &mut record).map_err(misfit)?;
-    }
-    record.validate().map_err(bad)?;
-    Ok(record)
+    Ok(Record { key: share(output.key), value: share(output.value), headers, timestamp: Some(output.timestamp) })
 }
 
 /// A zero takes two bytes there.

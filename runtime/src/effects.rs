@@ -20,12 +20,20 @@ pub struct TimerChange {
     pub alarm: Option<Alarm>,
 }
 
+#[derive(Clone, Debug)]
+pub struct Emitted {
+    /// The number of the output that it goes to.
+    pub output: u32,
+    /// That of the event which caused it, unless that was a timer that the guest fired itself.
+    pub event: Option<usize>,
+    pub record: Record,
+}
+
 /// What the first `done` events did. It is all or nothing for each event.
 #[derive(Debug, Default)]
 pub struct Effects {
     pub done: usize,
-    /// Each with the number of the output that it goes to.
-    pub outputs: Vec<(u32, Record)>,
+    pub outputs: Vec<Emitted>,
     /// The keys' new values, in order. An absent value is deleted.
     pub values: Vec<(Key, Option<Value>)>,
     pub entries: Entries,
@@ -43,6 +51,7 @@ pub struct Effects {
 
 impl Effects {
     pub(crate) fn extend(&mut self, mut later: Self) {
+        later.outputs.iter_mut().flat_map(|emitted| &mut emitted.event).for_each(|event| *event += self.done);
         self.done += later.done;
         self.outputs.append(&mut later.outputs);
         self.values.append(&mut later.values);

@@ -8,7 +8,7 @@ use std::{
 use cauce_record::Record;
 
 use crate::{
-    Effects, Fault, Logs, Manifest, Module, Run, StateView, Unreadable,
+    Effects, Fault, Lineage, Logs, Manifest, Module, Run, StateView, Unreadable,
     call::{BATCH_BYTES, Call},
     instance::Instance,
 };
@@ -33,6 +33,7 @@ pub struct Deployment {
     /// For the lines of one run.
     pub log_bytes_max: usize,
     pub registry: Option<Arc<dyn Registry>>,
+    pub lineage: Option<Lineage>,
 }
 
 /// What the schemas of a function's topics have to say. Each error is for people.

@@ -51,7 +51,7 @@ impl Task {
             assert!(effects.done > 0 || effects.fault.is_some());
             done += effects.done;
             self.values.0.extend(effects.values);
-            self.outputs.extend(effects.outputs.into_iter().map(|(_, record)| record));
+            self.outputs.extend(effects.outputs.into_iter().map(|emitted| emitted.record));
             if let Some(fault) = effects.fault {
                 return Some((done, fault));
             }
@@ -76,6 +76,7 @@ fn deployment(settings: &[(&str, &str)]) -> Deployment {
         output_bytes_max: 4 * MIB,
         log_bytes_max: 0,
         registry: None,
+        lineage: None,
         memory_bytes_max: 32 * MIB,
         record_time_max: Duration::from_millis(500),
     }

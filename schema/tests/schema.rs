@@ -153,7 +153,7 @@ fn avro_agrees_with_the_reference_implementation_and_money_keeps_its_digits() {
     let json = r#"{"id":-3,"amount":-1.28,"kind":"WIRE","rates":{"eur":0.5},"refund":null}"#;
     let datum = Datum::Record(vec![
         ("id".into(), Datum::Long(-3)),
-        ("amount".into(), Datum::Decimal([0x80].into())),
+        ("amount".into(), Datum::Decimal(apache_avro::Decimal::new([0x80]).unwrap())),
         ("kind".into(), Datum::Enum(1, "WIRE".into())),
         ("rates".into(), Datum::Map([("eur".into(), Datum::Double(0.5))].into())),
         ("refund".into(), Datum::Union(0, Datum::Null.into())),

@@ -8,7 +8,7 @@ use std::{
 
 use anyhow::{Context as _, Result, bail};
 use bytes::{Buf, BufMut, Bytes};
-use cauce_client::{Client, Compression, Consumer, Context, NewTopic, ProducerOptions, Record, Start};
+use cauce_client::{Client, Compression, Consumer, Context, Decider, NewTopic, ProducerOptions, Record, Start};
 use serde_json::{Value, json};
 use tokio::{task::JoinSet, time::timeout};
 
@@ -40,6 +40,16 @@ async fn main() -> Result<()> {
             }
             ["repeat", topic, value, records] => {
                 repeat(&client, topic, fs::read(value)?.into(), records.parse()?).await?
+            }
+            ["decide", topic, function, calls, cards, rate, ids] => {
+                decide(
+                    client.decider(topic, function).await?,
+                    calls.parse()?,
+                    cards.parse()?,
+                    rate.parse()?,
+                    ids == "1",
+                )
+                .await?
             }
             ["read", topic] => read(&client, topic).await?,
             ["pay", input, output, payments, shift, rate, expected, outputs] => {
@@ -79,9 +89,31 @@ async fn produce(client: &Client, topic: &str, records: usize, size: usize, keys
     }
     producer.flush().await?;
     let seconds = began.elapsed().as_secs_f64();
-    let mut latencies = timed.join_all().await.into_iter().collect::<Result<Vec<_>, _>>()?;
+    Ok(json!({ "seconds": seconds, "p99": p99(timed.join_all().await)? }))
+}
+
+async fn decide(decider: Decider, calls: usize, cards: usize, rate: u32, has_ids: bool) -> Result<Value> {
+    let (value, began, mut timed) =
+        (Bytes::from(format!(r#"{{"cents":100,"note":"{:177}"}}"#, "")), Instant::now(), JoinSet::new());
+    for number in 0..calls {
+        let due = pace(began, number, rate).context("it needs a rate")?;
+        let (decider, record) =
+            (decider.clone(), Record::new(value.clone()).with_key(fastrand::usize(..cards).to_string()));
+        timed.spawn(async move {
+            let decided = match has_ids {
+                true => decider.decide_once(fastrand::u128(..).to_string(), record).await,
+                false => decider.decide(record).await,
+            };
+            decided.map(|_| (number >= calls / 5).then(|| due.elapsed().as_secs_f64())).transpose()
+        });
+    }
+    Ok(json!({ "p99": p99(timed.join_all().await.into_iter().flatten().collect())? }))
+}
+
+fn p99(latencies: Vec<cauce_client::Result<f64>>) -> Result<Option<f64>> {
+    let mut latencies = latencies.into_iter().collect::<Result<Vec<_>, _>>()?;
     latencies.sort_by(f64::total_cmp);
-    Ok(json!({ "seconds": seconds, "p99": latencies.get(latencies.len() * 99 / 100) }))
+    Ok(latencies.get(latencies.len() * 99 / 100).copied())
 }
 
 async fn repeat(client: &Client, topic: &str, value: Bytes, records: usize) -> Result<Value> {

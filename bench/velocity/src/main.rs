@@ -59,6 +59,7 @@ fn main() {
         output_bytes_max: 1 << 20,
         log_bytes_max: 0,
         registry: None,
+        lineage: None,
     };
     let (mut sandbox, events) = (Sandbox::new(module, deployment), payments());
     let mut rounds = Vec::from_iter((0..ROUNDS).map(|_| {

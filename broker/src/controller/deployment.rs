@@ -74,6 +74,7 @@ pub fn configure(function: &mut FunctionRecord, request: &DeployFunctionRequest,
         bounded("the time limit in ms", request.record_ms_max, function.record_ms_max, 1, RECORD_MS_MAX)?;
     function.held_max = bounded("the number of records held back", request.held_max, function.held_max, 1, HELD_MAX)?;
     function.dead_letter_run_max = request.dead_letter_run_max.unwrap_or(function.dead_letter_run_max);
+    function.lineage = request.lineage.unwrap_or(function.lineage);
     function.retries = Some(Retries::of(function.retries).change(request.retries)?.into());
     if Hold::try_from(request.hold).map_err(Error::invalid)? != Hold::Unspecified {
         function.hold = request.hold;

@@ -25,7 +25,9 @@ const PAUSED_BY_REQUEST: &str = "it was paused by request";
 /// Compiles the module that a command will need.
 pub(super) async fn prepare(broker: &Broker, command: &Kind) -> Result<Option<Upload>> {
     let wasm = match command {
-        Kind::DeployFunction(request) => check_name("function", &request.name).map(|()| request.module.clone())?,
+        Kind::DeployFunction(request) | Kind::DeployShadow(request) => {
+            check_name("function", &request.name).map(|()| request.module.clone())?
+        }
         Kind::RollBackFunction(request) => {
             broker
                 .modules
@@ -62,19 +64,20 @@ pub(super) async fn roll_back(
     request: RollBackFunctionRequest,
     upload: Option<Upload>,
 ) -> Result<CommandResult> {
-    let (wanted, present) =
-        (earlier(&edit.catalog, &request)?.clone(), FunctionRecord::clone(edit.catalog.function(&request.name)?));
-    let FunctionRecord { version, revision, paused, tasks, history, inputs, .. } = present;
-    let inputs = inputs
-        .into_iter()
-        .zip(&wanted.inputs)
-        .map(|(input, then)| Input { alias: then.alias.clone(), ..input })
-        .collect();
+    let wanted = earlier(&edit.catalog, &request)?;
     // Another deployment may have come between.
     let upload = upload.filter(|upload| Some(&upload.reference) == wanted.module.as_ref());
     let function =
-        FunctionRecord { restores: wanted.version, version, revision, paused, tasks, history, inputs, ..wanted };
+        FunctionRecord { restores: wanted.version, ..restored(edit.catalog.function(&request.name)?, wanted) };
     release(broker, edit, function, upload).await
+}
+
+/// A function with the module, settings and options of an [`archived`] one.
+pub(super) fn restored(present: &FunctionRecord, wanted: &FunctionRecord) -> FunctionRecord {
+    let FunctionRecord { version, revision, paused, tasks, history, inputs, promoted, .. } = present.clone();
+    let renamed = |(input, then): (Input, &Input)| Input { alias: then.alias.clone(), ..input };
+    let inputs = inputs.into_iter().zip(&wanted.inputs).map(renamed).collect();
+    FunctionRecord { version, revision, paused, tasks, history, inputs, promoted, ..wanted.clone() }
 }
 
 pub(super) fn pause(edit: &mut Edit, name: &str) -> Result<CommandResult> {
@@ -140,31 +143,47 @@ async fn create(broker: &Broker, edit: &mut Edit<'_>, request: &DeployFunctionRe
     })
 }
 
-/// Checks a function as it is to be, and makes that its next version.
-async fn release(
+/// Makes this the function's next version, which has no shadow.
+pub(super) async fn release(
     broker: &Broker,
     edit: &mut Edit<'_>,
     mut function: FunctionRecord,
     upload: Option<Upload>,
 ) -> Result<CommandResult> {
+    vet(broker, edit, &mut function, upload).await?;
+    function.history.extend(edit.catalog.functions.get(&function.id).map(|deployed| archived(deployed)));
+    function.history.drain(..function.history.len().saturating_sub(VERSIONS_KEPT));
+    function.shadow = None;
+    // Its topics all exist, so only a pause that someone asked for still holds.
+    function.paused.take_if(|why| why != PAUSED_BY_REQUEST);
+    edit.changes.extend(function.lineage.then(|| catalog::put_version(&archived(&function))));
+    uploads::delete_unused(edit, function.id, Some(&function));
+    Ok(changed(revise(edit, function)))
+}
+
+/// Checks a function as it is to be, stores its module, and fills in what follows from those.
+pub(super) async fn vet(
+    broker: &Broker,
+    edit: &mut Edit<'_>,
+    function: &mut FunctionRecord,
+    upload: Option<Upload>,
+) -> Result<()> {
     let (catalog, actor) = (edit.catalog.clone(), edit.actor());
-    bindings::check(&catalog, &function)?;
-    let mut needs = Need::to_run(&function);
+    bindings::check(&catalog, function)?;
+    let mut needs = Need::to_run(function);
     // New code can give away the state, which comes of what the present version reads.
     needs.extend(catalog.functions.get(&function.id).map(|deployed| Need::Sources(deployed.name.clone())));
     Rights::of(&catalog, &actor, edit.now)?.check_all(&needs)?;
     function.owner = actor.user;
     let module = match (&upload, &function.module) {
         (Some(upload), _) => upload.module.clone(),
-        (None, Some(_)) => broker.modules.load(&function).await?,
+        (None, Some(_)) => broker.modules.load(function).await?,
         (None, None) => return Err(Error::invalid("the module is empty: a new function needs a .wasm file")),
     };
-    let guest = module.guest(modules::deployment(&function, &catalog));
+    let guest = module.guest(modules::deployment(function, &catalog));
     let manifest = blocking_behind(move || deployment::check_start(&*guest)).await?;
     if let Some(deployed) = catalog.functions.get(&function.id) {
         check_state(broker, deployed, manifest).await?;
-        function.history.push(archived(deployed));
-        function.history.drain(..function.history.len().saturating_sub(VERSIONS_KEPT));
     }
     if let Some(upload) = upload {
         upload.store(edit).await?;
@@ -173,12 +192,9 @@ async fn release(
     (function.version, function.state_version, function.deployed_at) =
         (function.version + 1, manifest.state_version, edit.now);
     let sha256 = function.module.as_ref().map(|module| hex::encode(&module.sha256));
-    let topics = listed("topics", bindings::topics_of(&function).map(|(_, name)| name));
+    let topics = listed("topics", bindings::topics_of(function).map(|(_, name)| name));
     edit.remark(format_args!(", version {}{}{topics}", function.version, listed("module", sha256)));
-    // Its topics all exist, so only a pause that someone asked for still holds.
-    function.paused.take_if(|why| why != PAUSED_BY_REQUEST);
-    uploads::delete_unused(edit, function.id, Some(&function));
-    Ok(changed(revise(edit, function)))
+    Ok(())
 }
 
 /// State that is stored after this check and does not fit is an error for its key, and so is not lost either.
@@ -202,7 +218,8 @@ async fn check_state(broker: &Broker, deployed: &FunctionRecord, manifest: Manif
     )))
 }
 
-fn archived(function: &FunctionRecord) -> FunctionRecord {
+/// Without its offsets, tasks, history and shadow.
+pub(super) fn archived(function: &FunctionRecord) -> FunctionRecord {
     let bare = |input: &Input| Input {
         topic: input.topic,
         name: input.name.clone(),
@@ -214,6 +231,7 @@ fn archived(function: &FunctionRecord) -> FunctionRecord {
         tasks: Vec::new(),
         history: Vec::new(),
         paused: None,
+        shadow: None,
         ..function.clone()
     }
 }

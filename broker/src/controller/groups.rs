@@ -144,7 +144,8 @@ pub(super) fn rewind(edit: &mut Edit, Rewind { group: id, to, clear_state }: Rew
         Ok::<_, Error>(())
     };
     if let Some(function) = edit.catalog.functions.get(&id) {
-        let mut function = FunctionRecord::clone(function);
+        // A shadow would count again what the function reads again, but not see its state cleared.
+        let mut function = FunctionRecord { shadow: None, ..FunctionRecord::clone(function) };
         apply(&mut function.inputs, function.revision + 1)?;
         return Ok(functions::changed(functions::revise(edit, function)));
     }

@@ -12,6 +12,7 @@ mod moves;
 mod objects;
 mod quotas;
 mod schemas;
+mod shadows;
 mod topics;
 mod uploads;
 mod users;
@@ -28,6 +29,7 @@ use tokio::sync::MutexGuard;
 
 pub use brokers::{BROKERS_MAX, check_addresses};
 pub use groups::{check_kafka_name, check_kind};
+pub use shadows::shadow_of;
 pub use topics::{OWN_PREFIX, PARTITIONS_DEFAULT, REPLICAS_DEFAULT, check_writable, with_defaults};
 
 use crate::{
@@ -63,6 +65,9 @@ pub async fn execute(broker: &Broker, command: Command) -> Result<CommandResult>
         Kind::DeleteTopic(request) => topics::delete(&mut edit, &request.name),
         Kind::DeployFunction(request) => functions::deploy(broker, &mut edit, request, upload).await,
         Kind::RollBackFunction(request) => functions::roll_back(broker, &mut edit, request, upload).await,
+        Kind::DeployShadow(request) => shadows::deploy(broker, &mut edit, request, upload).await,
+        Kind::PromoteShadow(promotion) => shadows::promote(broker, &mut edit, promotion).await,
+        Kind::DropShadow(request) => shadows::remove(&mut edit, &request.name),
         Kind::PauseFunction(request) => functions::pause(&mut edit, &request.name),
         Kind::ResumeFunction(request) => functions::resume(&mut edit, &request.name),
         Kind::DeleteFunction(request) => functions::delete(&mut edit, &request.name),

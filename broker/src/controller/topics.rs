@@ -110,6 +110,8 @@ pub(super) async fn alter(broker: &Broker, edit: &mut Edit<'_>, request: AlterTo
             moves::redirect(edit, &mut function.tasks, &shape);
             function.tasks.extend(functions::tasks_for(edit, &topic.partitions[present as usize..]));
             function.inputs[0].offsets_start.resize(function.tasks.len(), 0);
+            // It may have state, though the function has none.
+            function.shadow.take_if(|_| added > 0);
         }
         match added > 0 || topic.compact != before.compact {
             true => revised.push(functions::revise(edit, function)),

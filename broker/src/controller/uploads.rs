@@ -82,5 +82,5 @@ pub(super) fn delete_unused(edit: &mut Edit, id: u64, changed: Option<&FunctionR
 }
 
 fn modules_of(function: &FunctionRecord) -> impl Iterator<Item = &ModuleRef> {
-    function.history.iter().chain([function]).flat_map(|version| &version.module)
+    function.history.iter().chain([function]).chain(function.shadow.as_deref()).flat_map(|version| &version.module)
 }

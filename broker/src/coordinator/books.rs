@@ -16,7 +16,7 @@ use super::{kafka::Roster, leases::Leases, members::Members};
 use crate::{
     budget::Room,
     clock::Clock,
-    ledger::{self, Books, Draft, Place, Space, Verdict, origin},
+    ledger::{self, Books, Burial, Draft, Place, Space, origin},
 };
 
 /// As it will be once all its proposals have committed.
@@ -122,7 +122,7 @@ impl GroupBooks {
         draft.bury(
             origin,
             record,
-            Verdict {
+            Burial {
                 group: name,
                 dead_letter_topic: *dead_letter_topic,
                 topic,

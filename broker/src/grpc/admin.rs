@@ -1,8 +1,9 @@
 use cauce_proto::v1::{
     audit_server::Audit, backups_server::Backups, certificates_server::Certificates, cluster_server::Cluster,
     consumers_server::Consumers, dead_letters_server::DeadLetters, evidence_server::Evidence,
-    functions_server::Functions, groups_server::Groups, quotas_server::Quotas, schemas_server::Schemas,
-    state_server::State, topics_server::Topics, users_server::Users, *,
+    functions_server::Functions, groups_server::Groups, lineage_server::Lineage, quotas_server::Quotas,
+    schemas_server::Schemas, state_server::State, topics_server::Topics, users_server::Users,
+    verdicts_server::Verdicts, *,
 };
 use futures_util::{StreamExt, TryStreamExt, stream::BoxStream};
 use tokio_stream::wrappers::ReceiverStream;
@@ -48,7 +49,20 @@ translate!(Functions {
     delete_function(DeleteFunctionRequest) -> DeleteFunctionResponse;
     list_function_versions(ListFunctionVersionsRequest) -> ListFunctionVersionsResponse, repeatable;
     roll_back_function(RollBackFunctionRequest) -> RollBackFunctionResponse;
+    get_function_module(GetFunctionModuleRequest) -> GetFunctionModuleResponse, repeatable;
+    deploy_shadow(DeployShadowRequest) -> Shadow;
+    diff_shadow(DiffShadowRequest) -> Shadow, repeatable;
+    promote_shadow(PromoteShadowRequest) -> PromoteShadowResponse;
+    drop_shadow(DropShadowRequest) -> DropShadowResponse;
     get_function_logs(GetFunctionLogsRequest) -> GetFunctionLogsResponse, repeatable;
+});
+
+translate!(Verdicts {
+    decide(DecideRequest) -> DecideResponse;
+});
+
+translate!(Lineage {
+    explain(ExplainRequest) -> ExplainResponse, repeatable;
 });
 
 translate!(State {

@@ -17,6 +17,7 @@ use cauce_proto::v1::{
     evidence_server::{self, EvidenceServer},
     functions_server::{self, FunctionsServer},
     groups_server::{self, GroupsServer},
+    lineage_server::{self, LineageServer},
     log_server::{self, LogServer},
     queues_server::{self, QueuesServer},
     quotas_server::{self, QuotasServer},
@@ -24,6 +25,7 @@ use cauce_proto::v1::{
     state_server::{self, StateServer},
     topics_server::{self, TopicsServer},
     users_server::{self, UsersServer},
+    verdicts_server::{self, VerdictsServer},
 };
 use cauce_proto::{REASON_BINARY_KEY, REASON_KEY};
 use cauce_record::limits::{MESSAGE_BYTES_MAX, MODULE_MESSAGE_BYTES_MAX};
@@ -122,6 +124,8 @@ fn routes(lobby: &Lobby, health: &HealthReporter) -> anyhow::Result<Routes> {
     Ok(Routes::new(LogServer::from_arc(service.clone()).max_decoding_message_size(MESSAGE_BYTES_MAX))
         .add_service(TopicsServer::from_arc(service.clone()))
         .add_service(FunctionsServer::from_arc(service.clone()).max_decoding_message_size(MODULE_MESSAGE_BYTES_MAX))
+        .add_service(VerdictsServer::from_arc(service.clone()))
+        .add_service(LineageServer::from_arc(service.clone()))
         .add_service(StateServer::from_arc(service.clone()))
         .add_service(GroupsServer::from_arc(service.clone()))
         .add_service(ConsumersServer::from_arc(service.clone()))
@@ -147,6 +151,8 @@ pub async fn report_health(health: &HealthReporter, status: ServingStatus) {
         log_server::SERVICE_NAME,
         topics_server::SERVICE_NAME,
         functions_server::SERVICE_NAME,
+        verdicts_server::SERVICE_NAME,
+        lineage_server::SERVICE_NAME,
         state_server::SERVICE_NAME,
         groups_server::SERVICE_NAME,
         consumers_server::SERVICE_NAME,

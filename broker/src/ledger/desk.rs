@@ -13,7 +13,7 @@ use tokio::{
     time::{Instant, sleep, sleep_until},
 };
 
-use super::{Courier, Draft, Keys, Ledger, Parcels, Reply, Sequel};
+use super::{Courier, Draft, Keys, Ledger, Parcels, Reply, Sequel, Space};
 use crate::{
     broker::{Broker, blocking, blocking_behind},
     node::Published,
@@ -38,9 +38,13 @@ pub trait Books: Send + 'static {
     const COMMITS_MAX: usize;
     /// Whether drafting runs users' code.
     const RUNS_GUESTS: bool = false;
+    const PROGRESS: Space = Space::Progress;
 
     /// Adds the changes that it has made only in memory.
     fn write_back(&mut self, _patch: &mut PatchBuilder) {}
+
+    /// Adds to an entry that has all its other changes.
+    fn amend(&mut self, _patch: &mut PatchBuilder) {}
 
     /// Its record of progress, encoded.
     fn progress(&mut self, tally: Tally) -> Vec<u8>;
@@ -145,6 +149,11 @@ impl<B: Books> Desk<B> {
         MutexGuard::map(self.books.lock(), |(books, _)| books)
     }
 
+    /// For another writer, with keys of its own.
+    pub fn share_session(&self) -> Session {
+        self.session.share()
+    }
+
     pub fn tally(&self) -> Tally {
         self.books.lock().1.tally
     }
@@ -223,6 +232,15 @@ impl<B: Books> Desk<B> {
             self.postings.push_back(Posting { commit, parcels: Vec::new(), answers: Vec::new() });
         }
         self.postings.back_mut().expect("there is one now").answers.push((reply, answer));
+    }
+
+    /// Likewise for what is true for good once it has committed, whoever leads by then.
+    pub fn answer_with_fact(&mut self, reply: Reply, fact: Receipt) {
+        assert!(self.aside.is_none(), "an answer waits for all that has been drafted");
+        match self.postings.back_mut() {
+            Some(posting) => posting.answers.push((reply, Ok(fact))),
+            None => drop(reply.send(Ok(fact))),
+        }
     }
 
     /// An embargo is only in this desk's memory. So if its ticket is still good when it is lifted, and the answer finds that this is

@@ -8,7 +8,7 @@ use cauce_record::Batch;
 use prost::Message;
 
 use super::{Books, Ledger, Name, Parcels, Place, Reader, Space};
-use crate::store::{CHANGE_OVERHEAD_BYTES, Patch, PatchBuilder, View};
+use crate::store::{CHANGE_OVERHEAD_BYTES, Patch, PatchBuilder, Verb, View};
 
 pub struct Draft<'a> {
     pub(super) ledger: &'a mut Ledger,
@@ -100,16 +100,17 @@ impl<'a> Draft<'a> {
     }
 
     /// Returns the entry's changes, and its own parcels, which are to be delivered once that has committed.
-    pub fn close(mut self, books: &mut impl Books) -> (Patch, Parcels) {
+    pub fn close<B: Books>(mut self, books: &mut B) -> (Patch, Parcels) {
         let mut patch = PatchBuilder::with_capacity(self.bytes);
         books.write_back(&mut patch);
         self.ledger.balance().into_iter().for_each(|serial| self.delete(Space::Outbox, serial));
+        patch.extend(&self.reader.changes);
+        books.amend(&mut patch);
         let progress = books.progress(self.ledger.tally);
         if progress != self.ledger.progress {
-            self.set_raw(Space::Progress, &[], Some(progress.clone().into()));
+            patch.push(Verb::Put, &[&self.ledger.keys.key(B::PROGRESS, &[])], &[&progress]);
             self.ledger.progress = progress;
         }
-        patch.extend(&self.reader.changes);
         (patch.finish(), self.parcels)
     }
 }

@@ -18,7 +18,7 @@ const LETTER_BYTES_MAX: u64 = 256 << 20;
 const DISCARDS_KEPT: usize = 100;
 
 /// Who gives up on a record, and why.
-pub struct Verdict<'a> {
+pub struct Burial<'a> {
     pub group: &'a str,
     pub dead_letter_topic: u64,
     /// The name of the topic that the record is from.
@@ -43,26 +43,26 @@ pub fn obstacle(tally: &Tally, is_outbox_full: bool) -> Option<&'static str> {
 
 impl Draft<'_> {
     /// Makes a record a dead letter, and sends a copy to the group's topic. One that is a dead letter already has failed a
-    /// replay, and only its verdict changes.
-    pub fn bury(&mut self, origin: Origin, record: v1::Record, verdict: Verdict) -> Result<()> {
+    /// replay, and only what is said of it changes.
+    pub fn bury(&mut self, origin: Origin, record: v1::Record, burial: Burial) -> Result<()> {
         let earlier = self.remove_letter(origin)?;
         let letter = DeadLetter {
-            topic: verdict.topic.to_owned(),
+            topic: burial.topic.to_owned(),
             partition: origin.partition,
             record: Some(record),
-            attempts: verdict.attempts,
-            error: verdict.error,
-            version: verdict.version,
-            failed_at: verdict.now,
+            attempts: burial.attempts,
+            error: burial.error,
+            version: burial.version,
+            failed_at: burial.now,
             replays_failed: earlier.as_ref().map_or(0, |earlier| earlier.replays_failed.saturating_add(1)),
             replaying: false,
-            timer: verdict.timer,
+            timer: burial.timer,
         };
         self.ledger.tally.letters += 1;
         self.ledger.tally.letter_bytes += letter.encoded_len() as u64;
         self.put(Space::Letters, origin, &letter);
         if earlier.is_none() {
-            self.send((verdict.dead_letter_topic, 0), Some(&copy(letter, verdict.group)), None);
+            self.send((burial.dead_letter_topic, 0), Some(&copy(letter, burial.group)), None);
         }
         Ok(())
     }
@@ -214,7 +214,7 @@ fn matches(filter: &DeadLetterFilter, Origin { partition, offset, .. }: Origin, 
         && filter.version.is_none_or(|version| version == letter.version)
 }
 
-/// The record with its verdict in more headers. It may pass the limit on a record's size, which binds only clients.
+/// The record with why it failed in more headers. It may pass the limit on a record's size, which binds only clients.
 fn copy(letter: DeadLetter, group: &str) -> cauce_record::Batch {
     let (offset, mut record) = records::from_message(letter.record.unwrap_or_default());
     // A timer's may be negative.

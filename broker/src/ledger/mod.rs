@@ -27,7 +27,7 @@ use prost::Message;
 pub use courier::Courier;
 pub use desk::{Books, Desk, EMBARGO_TIME_MAX, Event, due, while_leading};
 pub use draft::{Draft, Sequel};
-pub use letters::{Verdict, is_full, obstacle};
+pub use letters::{Burial, is_full, obstacle};
 pub use mail::{Mailboxes, Reply};
 pub use reader::Reader;
 
@@ -65,6 +65,10 @@ pub enum Space {
     Switches = b'v',
     /// In a task, by serial: a `HeldRecord`.
     Held = b'h',
+    /// In a task, by origin: a `Verdict`.
+    Verdicts = b'w',
+    /// In a task, while it has a shadow: one `ShadowProgress`.
+    Shadow = b'z',
     /// In a group of outside clients, by place: a `Cursor`.
     Cursors = b'c',
     /// In a consumer group, by id: a `MemberRecord`.

@@ -32,7 +32,9 @@ impl Broker {
         let group = topic.partitions[request.partition as usize].group;
         let fetch = |rate: Option<u64>| async move {
             request.bytes_max = (bytes_max(&request) as u64).min(rate.unwrap_or(u64::MAX)) as u32;
-            self.fetch_from(group, &request).await
+            let Fetched { response, stamps, .. } = self.fetch_stamped(group, &request, false).await?;
+            let watermarks = (0..).zip(stamps).filter_map(|(number, stamp)| Some((number, stamp.watermark?))).collect();
+            Ok(FetchResponse { watermarks, ..response.unwrap_or_default() })
         };
         self.admit_fetch(&actor.user, fetch, Message::encoded_len).await
     }
@@ -206,7 +208,9 @@ fn bytes_max(request: &FetchRequest) -> usize {
 }
 
 fn stamp_of(entry: &Entry) -> Result<Stamp> {
-    Ok(Stamp { watermark: BatchTags::decode(entry.envelope.tags.clone()).map_err(Error::internal)?.watermark })
+    let BatchTags { watermark, decider, pledge, .. } =
+        BatchTags::decode(entry.envelope.tags.clone()).map_err(Error::internal)?;
+    Ok(Stamp { watermark, decider, writer: pledge.map_or(0, |pledge| pledge.function), offset: entry.envelope.offset })
 }
 
 /// The bounds are from `before` the read, and from `after` it.

@@ -9,10 +9,10 @@ use cauce_proto::{
     },
     v1::{
         DeleteFunctionRequest, DeleteFunctionResponse, DeployFunctionRequest, DeployFunctionResponse,
-        DescribeFunctionRequest, DescribeFunctionResponse, Function, FunctionVersion, ListFunctionVersionsRequest,
-        ListFunctionVersionsResponse, ListFunctionsRequest, ListFunctionsResponse, PauseFunctionRequest,
-        PauseFunctionResponse, ResumeFunctionRequest, ResumeFunctionResponse, RollBackFunctionRequest,
-        RollBackFunctionResponse, VersionSwitch,
+        DescribeFunctionRequest, DescribeFunctionResponse, Function, FunctionVersion, GetFunctionModuleRequest,
+        GetFunctionModuleResponse, ListFunctionVersionsRequest, ListFunctionVersionsResponse, ListFunctionsRequest,
+        ListFunctionsResponse, PauseFunctionRequest, PauseFunctionResponse, ResumeFunctionRequest,
+        ResumeFunctionResponse, RollBackFunctionRequest, RollBackFunctionResponse, VersionSwitch,
     },
 };
 use tokio::time::{sleep, timeout};
@@ -65,6 +65,12 @@ impl Broker {
         Ok(ListFunctionVersionsResponse { versions })
     }
 
+    pub async fn get_function_module(&self, request: GetFunctionModuleRequest) -> Result<GetFunctionModuleResponse> {
+        let module = self.catalog_confirmed().await?.function(&request.name)?.module.clone().unwrap_or_default();
+        let module_sha256 = hex::encode(&module.sha256);
+        Ok(GetFunctionModuleResponse { bytes: self.modules.read_chunk(module, request.part).await?, module_sha256 })
+    }
+
     pub async fn compile_here(&self, CompileRequest { wasm }: CompileRequest) -> Result<Nothing> {
         self.modules.admit(wasm).await.map(|_| Nothing {})
     }
@@ -95,7 +101,7 @@ impl Broker {
     }
 
     /// Carries out a command that makes a new revision of a function, and waits until every task has committed to it.
-    async fn revise(&self, deed: &Deed, command: Kind) -> Result<FunctionRecord> {
+    pub(super) async fn revise(&self, deed: &Deed, command: Kind) -> Result<FunctionRecord> {
         let function = self.command(deed, command).await?.functions.pop().unwrap_or_default();
         self.await_adoption(&function).await.map(|()| function)
     }
@@ -129,7 +135,7 @@ impl Broker {
     }
 }
 
-fn describe(function: &FunctionRecord) -> Function {
+pub(super) fn describe(function: &FunctionRecord) -> Function {
     let names = |bindings: &[Binding]| bindings.iter().map(|bound| (bound.name.clone(), bound.alias.clone())).unzip();
     let ((outputs, output_names), (tables, table_names)) = (names(&function.outputs), names(&function.tables));
     Function {
@@ -163,6 +169,8 @@ fn describe(function: &FunctionRecord) -> Function {
         state_version: function.state_version,
         deployed_at: function.deployed_at,
         owner: function.owner.clone(),
+        lineage: function.lineage,
+        has_shadow: function.shadow.is_some(),
         restores: Some(function.restores).filter(|&version| version > 0),
     }
 }

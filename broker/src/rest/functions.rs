@@ -91,6 +91,8 @@ struct Deployment {
     log_bytes_max: Option<u64>,
     /// Of its outputs: none, gzip, snappy, lz4 or zstd.
     compression: Option<String>,
+    /// Have its outputs say what caused them.
+    lineage: Option<bool>,
 }
 
 /// Lists the functions on which the caller has any right, by name.
@@ -206,6 +208,7 @@ impl Deployment {
             output_bytes_max: self.output_bytes_max,
             log_bytes_max: self.log_bytes_max,
             compression: self.compression,
+            lineage: self.lineage,
         })
     }
 }

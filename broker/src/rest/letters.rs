@@ -1,10 +1,7 @@
 //! The dead letters of a group or a function.
 
 use axum::Json;
-use base64::{
-    Engine,
-    engine::general_purpose::{STANDARD, URL_SAFE_NO_PAD},
-};
+use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
 use bytes::Bytes;
 use cauce_proto::{
     Error,
@@ -17,6 +14,7 @@ use utoipa_axum::routes;
 use super::{
     Routes,
     call::{Answer, Body, Call, Query},
+    data::Data,
     groups::name,
     shapes::{Links, Time, link},
 };
@@ -102,14 +100,6 @@ struct Record {
     headers: Vec<[Option<Data>; 2]>,
 }
 
-/// Text if it is UTF-8.
-#[derive(Serialize, ToSchema)]
-#[serde(untagged)]
-enum Data {
-    Text(String),
-    Binary { base64: String },
-}
-
 /// Lists the unresolved dead letters, with their records.
 #[utoipa::path(get, path = "/clusters/{clusterId}/groups/{id}/dead-letters", tag = "Dead letters", params(Filter),
     responses((status = 200, description = "A page of them", body = DeadLetters)))]
@@ -145,8 +135,7 @@ async fn discard_dead_letters(call: Call, Body(Discard { filter, reason }): Body
 fn show(letter: v1::DeadLetter) -> DeadLetter {
     let v1::DeadLetter { topic, partition, record, attempts, error, version, failed_at, replaying, timer, .. } = letter;
     let v1::Record { key, value, headers, timestamp, offset, .. } = record.unwrap_or_default();
-    let headers =
-        headers.into_iter().map(|header| [Some(Data::Text(header.name)), header.value.map(Data::from)]).collect();
+    let headers = Data::pairs(headers);
     let record =
         Record { partition, offset, timestamp, key: key.map(Data::from), value: value.map(Data::from), headers };
     DeadLetter {
@@ -158,13 +147,6 @@ fn show(letter: v1::DeadLetter) -> DeadLetter {
         version,
         failed_at: failed_at.into(),
         replaying,
-    }
-}
-
-impl From<Bytes> for Data {
-    fn from(bytes: Bytes) -> Self {
-        str::from_utf8(&bytes)
-            .map_or_else(|_| Self::Binary { base64: STANDARD.encode(&bytes) }, |text| Self::Text(text.to_owned()))
     }
 }
 

@@ -2,6 +2,7 @@
 
 mod call;
 mod cluster;
+mod data;
 mod functions;
 mod gate;
 mod groups;
@@ -12,6 +13,7 @@ mod registry;
 mod shapes;
 mod topics;
 mod users;
+mod verdicts;
 
 use std::{net::SocketAddr, pin::pin, sync::Arc, time::Duration};
 
@@ -94,6 +96,7 @@ fn app(broker: Arc<Broker>) -> Router {
         users::routes(),
         groups::routes(),
         functions::routes(),
+        verdicts::routes(),
         letters::routes(),
     ];
     let (router, document) =

@@ -13,7 +13,7 @@ use utoipa::ToSchema;
 
 pub const CONTENT_TYPE: &str = "application/problem+json";
 
-/// Why a request failed. Unless the status is 504, it changed nothing.
+/// Why a request failed. Unless the status is 422 or 504, it changed nothing.
 #[derive(Clone, Serialize, ToSchema)]
 pub struct Problem {
     /// Always `about:blank`.
@@ -57,6 +57,7 @@ impl From<Error> for Problem {
             | Reason::Fenced
             | Reason::OutOfSequence
             | Reason::OffsetOutOfRange => StatusCode::CONFLICT,
+            Reason::Rejected => StatusCode::UNPROCESSABLE_ENTITY,
             Reason::TooLarge => StatusCode::PAYLOAD_TOO_LARGE,
             Reason::Internal => StatusCode::INTERNAL_SERVER_ERROR,
             Reason::NotLeader | Reason::Unavailable => StatusCode::SERVICE_UNAVAILABLE,

@@ -151,6 +151,20 @@ operations! {
         screened |answer, rights| {
             answer.versions.retain_mut(|it| it.function.as_mut().is_some_and(|function| screen_function(function, &rights)))
         };
+    change deploy_shadow(r: DeployShadowRequest) -> Shadow,
+        needs [Need::Function(Manage, shadowed(r)), Sources(shadowed(r))],
+        of format!("function {}{}", shadowed(r), listed("settings", r.deployment.iter().flat_map(|it| it.settings.keys().chain(&it.unset)))),
+        screened |answer, _rights| answer.comparison = None;
+    plain diff_shadow(r: DiffShadowRequest) -> Shadow, needs [Need::Function(Read, r.name.clone()), Sources(r.name.clone())];
+    change promote_shadow(r: PromoteShadowRequest) -> PromoteShadowResponse, needs [Need::Function(Manage, r.name.clone())],
+        of format!("function {}{}", r.name, if r.force { ", by force" } else { "" });
+    change drop_shadow(r: DropShadowRequest) -> DropShadowResponse, needs [Need::Function(Manage, r.name.clone())],
+        of format!("function {}", r.name);
+    plain get_function_module(r: GetFunctionModuleRequest) -> GetFunctionModuleResponse, needs [Need::Function(Read, r.name.clone())];
+    // These two also check the function's outputs, or its input, once they know which those are.
+    personal decide(r: DecideRequest) -> DecideResponse,
+        needs [Need::Topic(Write, r.topic.clone()), Need::Function(Read, r.function.clone())];
+    personal explain(r: ExplainRequest) -> ExplainResponse, needs [Records(r.topic.clone())];
     plain get_function_logs(r: GetFunctionLogsRequest) -> GetFunctionLogsResponse,
         needs [Need::Function(Read, r.name.clone()), Sources(r.name.clone())];
     plain get_state(r: GetStateRequest) -> StatePage,
@@ -243,6 +257,10 @@ operations! {
     // Whoever may manage the cluster can give itself the right to read all that this copies.
     change take_backup(r: TakeBackupRequest) -> Cut, needs [Cluster(Manage)],
         of format!("the cluster{}", if r.skip_archived { ", without its archive" } else { "" });
+}
+
+fn shadowed(request: &DeployShadowRequest) -> String {
+    request.deployment.as_ref().map(|deployment| deployment.name.clone()).unwrap_or_default()
 }
 
 fn references(schema: &Option<v1::Schema>) -> Need {

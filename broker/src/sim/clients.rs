@@ -18,7 +18,7 @@ use super::{
     history::{History, LOST, Log, Place, check_counts},
     letters,
     members::Members,
-    one_in, pause,
+    one_in, pause, trials,
     workers::Workers,
 };
 use crate::broker::Broker;
@@ -42,6 +42,8 @@ pub struct Clients {
     /// Each returns its partition, and how many records it has had acknowledged.
     producers: JoinSet<(Place, u64)>,
     others: JoinSet<()>,
+    /// It returns the verdicts that it got.
+    decider: JoinSet<Vec<Record>>,
     members: Members,
     workers: Workers,
 }
@@ -98,16 +100,19 @@ impl Clients {
         let mut others: JoinSet<_> = [(); 2].map(|()| client.clone().read_around()).into_iter().collect();
         others.spawn(client.clone().produce_once());
         others.spawn(letters::operate(client.clone()));
+        others.spawn(trials::shadow(client.clone()));
+        let decider = [trials::decide(client.clone())].into_iter().collect();
         let (members, workers) = (Members::start(&client).await, Workers::start(&client).await);
-        Self { client, producers, others, members, workers }
+        Self { client, producers, others, decider, members, workers }
     }
 
     pub async fn finish(self) {
-        let Self { client, producers, others, members, workers } = self;
+        let Self { client, producers, others, decider, members, workers } = self;
         let (world, history) = (&client.world, &client.history);
         client.stop.cancel();
         let produced = producers.join_all().await;
         others.join_all().await;
+        let verdicts = decider.join_all().await.concat();
         tracing::info!("the producers are done");
         let payments = client.read_whole(&WRITTEN[..2]).await;
         members.finish(&payments).await;
@@ -119,6 +124,7 @@ impl Clients {
         let discarded = letters::check_and_replay(&client, &payments, missed).await;
         let counts = client.read_whole(&DERIVED[..2]).await;
         assert_eq!(check_counts(&payments, &counts, may_be_late), discarded, "some payments were never counted");
+        trials::check_verdicts(&verdicts, &counts);
         echo::drain(world).await;
         echo::check([&payments, &counts], &client.read_whole(&DERIVED[3..]).await);
 

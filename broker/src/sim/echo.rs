@@ -45,9 +45,8 @@ impl Guest for Echo {
                 }
                 Cause::Timer { name, .. } => {
                     assert_eq!(timestamp, event.watermark, "the watermark passed a timer");
-                    effects
-                        .outputs
-                        .push((0, Record::new(format!("{timestamp} {name}")).with_timestamp(timestamp.max(0))));
+                    let record = Record::new(format!("{timestamp} {name}")).with_timestamp(timestamp.max(0));
+                    effects.outputs.push(cauce_runtime::Emitted { output: 0, event: Some(effects.done), record });
                 }
             }
             effects.done += 1;

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use cauce_record::Record;
-use cauce_runtime::{CompileError, Deployment, Effects, Fault, Manifest, Run, RunError, StateView, Value};
+use cauce_runtime::{CompileError, Deployment, Effects, Emitted, Fault, Manifest, Run, RunError, StateView, Value};
 
 use super::{echo::Echo, one_in};
 use crate::guest::{Compiler, Guest, Program};
@@ -92,10 +92,8 @@ impl Guest for Counter {
                 state.as_ref().map_or(0, |state| str::from_utf8(&state.bytes).unwrap().parse::<u64>().unwrap()) + 1;
             let count = Bytes::from(count.to_string());
             effects.values.push((key.clone(), Some(Value { version: 1, bytes: count.clone() })));
-            effects.outputs.push((
-                0,
-                Record { key: value.clone(), value: Some(count), headers: Vec::new(), timestamp: *timestamp },
-            ));
+            let record = Record { key: value.clone(), value: Some(count), headers: Vec::new(), timestamp: *timestamp };
+            effects.outputs.push(Emitted { output: 0, event: Some(effects.done), record });
             (effects.done, attempt) = (effects.done + 1, 1);
         }
         Ok(effects)

@@ -24,6 +24,7 @@ mod machine;
 mod members;
 mod network;
 mod store;
+mod trials;
 mod workers;
 mod world;
 

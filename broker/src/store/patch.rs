@@ -213,6 +213,20 @@ impl PatchBuilder {
         }
     }
 
+    pub fn bytes(&self) -> usize {
+        self.bytes.len()
+    }
+
+    /// Makes its changes to these keys a second time, with `prefix` in place of the start of the range, which they all begin with.
+    pub fn mirror(&mut self, keys: Range<&[u8]>, prefix: &[u8]) {
+        let mut mirrored = Self::default();
+        let edits = self.starts.iter().map(|&start| Edit::at(&self.bytes, start));
+        for Edit { verb, key, value } in edits.filter(|edit| keys.contains(&edit.key)) {
+            mirrored.push(verb, &[prefix, &key[keys.start.len()..]], &[value]);
+        }
+        mirrored.starts.iter().for_each(|&start| self.copy(Edit::at(&mirrored.bytes, start)));
+    }
+
     pub fn finish(self) -> Patch {
         let mut keys = Vec::from_iter(self.starts.iter().map(|&start| (Edit::at(&self.bytes, start).key, start)));
         keys.sort_by_key(|&(key, _)| key);

@@ -2,7 +2,11 @@
 
 use std::{borrow::Cow, collections::BTreeSet, sync::Arc, time::Duration};
 
-use cauce_proto::{Error, Result, internal::HeldRecord, v1::FailedTimer};
+use cauce_proto::{
+    Error, Result,
+    internal::{HeldRecord, Verdict},
+    v1::FailedTimer,
+};
 use cauce_runtime::{Cause, Clock, Effects, Event, Fault, Run, RunError, StateView};
 
 use super::{
@@ -15,7 +19,7 @@ use super::{
 };
 use crate::{
     guest::Guest,
-    ledger::{Draft, Verdict},
+    ledger::{Burial, Draft},
     records,
     retry::Retries,
 };
@@ -67,7 +71,7 @@ impl Attempt<'_, '_> {
                 break;
             }
         }
-        self.keep(effects).map(|()| Some(taken))
+        self.keep(&free, effects, replays.is_some()).map(|()| Some(taken))
     }
 
     pub fn retry(&mut self, id: LineId) -> Result<Option<()>> {
@@ -76,6 +80,7 @@ impl Attempt<'_, '_> {
         let Some(mut effects) = self.run(&events, line[0].1.attempts + 1)? else { return Ok(None) };
         for (serial, held) in &line[..effects.done] {
             self.books.held.remove(self.draft, *serial);
+            self.books.verdicts.asked.extend(held.is_asked.then(|| position_of(held)));
             self.finish(held.is_replay.then(|| position_of(held)))?;
         }
         if let Some(fault) = effects.fault.take() {
@@ -89,7 +94,7 @@ impl Attempt<'_, '_> {
             let replaced = BTreeSet::from_iter(effects.timers.iter().map(|timer| (&timer.key, &timer.name[..])));
             self.books.held.remove_timers(self.draft, id, |key, name| replaced.contains(&(&key, name.as_bytes())))?;
         }
-        self.keep(effects).map(Some)
+        self.keep(&events, effects, true).map(Some)
     }
 
     pub fn event_of(&self, held: &HeldRecord) -> Result<Event> {
@@ -106,6 +111,9 @@ impl Attempt<'_, '_> {
     }
 
     fn hold(&mut self, event: &Event, replay: Option<Position>) -> HeldRecord {
+        if let (Cause::Timer { .. }, None) = (&event.cause, replay) {
+            self.books.trail_withheld(event);
+        }
         let TaskBooks { function, progress, .. } = self.books;
         let (position, is_late, timer) = match event.cause {
             Cause::Record { input, offset, is_late } => {
@@ -122,7 +130,8 @@ impl Attempt<'_, '_> {
         };
         let (topic, offset) = replay.unwrap_or(position);
         let record = Some(records::to_message(offset, event.record.clone()));
-        HeldRecord { record, topic, is_late, timer, is_replay: replay.is_some(), ..HeldRecord::default() }
+        let is_asked = self.books.verdicts.asked.remove(&position);
+        HeldRecord { record, topic, is_late, timer, is_asked, is_replay: replay.is_some(), ..HeldRecord::default() }
     }
 
     /// The first events, as far as there is room to hold back those that must wait; and the others among them.
@@ -159,13 +168,13 @@ impl Attempt<'_, '_> {
     }
 
     /// Comes after the timers that have fired are removed, since they may have been set again.
-    fn keep(&mut self, effects: Effects) -> Result<()> {
-        let (now, TaskBooks { function, progress, values, timers, .. }) = (self.books.clock.now(), &mut *self.books);
+    fn keep(&mut self, run: &[Event], effects: Effects, is_rerun: bool) -> Result<()> {
+        let (now, done) = (self.books.clock.now(), &run[..effects.done]);
+        self.books.give_verdicts(self.draft, done, &effects.outputs)?;
+        self.books.trail_events(done, &effects.outputs, is_rerun, now);
+        let TaskBooks { function, progress, values, timers, .. } = &mut *self.books;
         states::write(self.draft, values, progress, &effects)?;
-        timers.cache.prefetch(effects.timers.iter().map(|timer| (&timer.key, &timer.name[..])));
-        for timer in &effects.timers {
-            timers.set(self.draft, progress, (&timer.key, &timer.name), timer.alarm, now)?;
-        }
+        timers.apply(self.draft, progress, &effects.timers, now)?;
         logs::append(self.draft, progress, effects.logs, now, function.log_bytes_max)?;
         let pledge = self.books.pledge();
         self.books.outputs.send(self.draft, effects.outputs, pledge);
@@ -190,13 +199,17 @@ impl Attempt<'_, '_> {
             held.due = now.saturating_add(wait.as_millis() as i64);
             return Ok(Some(wait));
         }
+        if held.is_asked {
+            let rejection = Verdict { error: Some(held.error.clone()), ..Default::default() };
+            self.books.give_verdict(self.draft, position_of(held), rejection)?;
+        }
         let origin = self.books.origin(position_of(held));
         let topic = function
             .inputs
             .iter()
             .find(|input| input.topic == held.topic)
             .map_or(TIMERS_TOPIC_NAME, |input| &input.name);
-        let verdict = Verdict {
+        let burial = Burial {
             group: &function.name,
             dead_letter_topic: function.dead_letter_topic,
             topic,
@@ -206,7 +219,7 @@ impl Attempt<'_, '_> {
             now,
             timer: held.timer.take(),
         };
-        self.draft.bury(origin, held.record.take().unwrap_or_default(), verdict)?;
+        self.draft.bury(origin, held.record.take().unwrap_or_default(), burial)?;
 
         // A replay that fails makes no new dead letter, and is no reason to stop the live records.
         let run = &mut self.books.progress.dead_letter_run;

@@ -38,6 +38,8 @@ pub struct Backlog {
     /// These two are as in `Fetched`.
     pub tide: Option<Tide>,
     pub tombstones_before: Option<i64>,
+    /// The offsets of the records that need a verdict, each after the id of the function that is to give it.
+    pub asked: Vec<(u64, u64)>,
     decoded: VecDeque<Event>,
     /// One for each of those.
     leads: VecDeque<Lead>,
@@ -63,6 +65,11 @@ impl Backlog {
             expired: response.offset.saturating_sub(offset),
             tide,
             tombstones_before,
+            asked: stamps
+                .iter()
+                .filter(|stamp| stamp.decider != 0)
+                .map(|stamp| (stamp.decider, stamp.offset))
+                .collect(),
             decoded: VecDeque::new(),
             leads: VecDeque::new(),
             open: None,

@@ -5,7 +5,9 @@ use std::sync::Arc;
 use bytes::Bytes;
 use cauce_proto::{
     Error, Result,
-    internal::{FunctionRecord, InputProgress, Origin, Pledge, Receipt, Switch, Tally, TaskProgress, order::Kind},
+    internal::{
+        Binding, FunctionRecord, InputProgress, Origin, Pledge, Receipt, Switch, Tally, TaskProgress, order::Kind,
+    },
     v1::RecordOrder,
 };
 use cauce_runtime::NO_WATERMARK;
@@ -15,15 +17,18 @@ use super::{
     TIMERS_TOPIC, VERSIONS_KEPT,
     held::{Held, Position},
     outputs::Outputs,
+    shadow::Trail,
     shelves::Shelf,
     sorter::{self, Sorter},
     states::Values,
     tables,
     timeline::Timeline,
     timers::Timers,
+    verdicts::Verdicts,
 };
 use crate::{
     budget::Allowance,
+    catalog::Catalog,
     clock::Clock,
     ledger::{Books, Draft, Name, PAGE_BYTES, Space, origin},
     retry::Retries,
@@ -47,6 +52,8 @@ pub struct TaskBooks {
     allowance: Allowance,
     pub sorter: Sorter,
     pub outputs: Outputs,
+    pub verdicts: Verdicts,
+    pub trail: Trail,
     /// No dead letter before this is waiting for its replay to begin.
     pub replay_from: Position,
     /// No key is left before this one on the first of the stale shelves.
@@ -61,6 +68,18 @@ pub struct Shape {
     pub tables: Vec<(u64, u32)>,
 }
 
+impl Shape {
+    pub fn of(function: &FunctionRecord, catalog: &Catalog) -> Self {
+        let count = |bound: &Binding| {
+            (bound.topic, catalog.topics.get(&bound.topic).map_or(0, |it| it.partitions.len() as u32))
+        };
+        Self {
+            outputs: function.outputs.iter().map(count).collect(),
+            tables: function.tables.iter().map(count).collect(),
+        }
+    }
+}
+
 impl Books for TaskBooks {
     const COMMITS_MAX: usize = 4;
     const RUNS_GUESTS: bool = true;
@@ -72,6 +91,10 @@ impl Books for TaskBooks {
         self.shed_beyond(1.0);
         // It may have been waiting for the former time of a timer that has moved.
         self.raise_watermark();
+    }
+
+    fn amend(&mut self, patch: &mut PatchBuilder) {
+        self.mirror(patch);
     }
 
     fn progress(&mut self, tally: Tally) -> Vec<u8> {
@@ -104,6 +127,8 @@ impl TaskBooks {
             timers: Timers::load(stored, &progress)?,
             sorter: Sorter::new(),
             outputs: Outputs::default(),
+            verdicts: Verdicts::default(),
+            trail: Trail::default(),
             replay_from: Position::default(),
             purge_from: Bytes::new(),
             table_steps: 0,
@@ -124,7 +149,7 @@ impl TaskBooks {
     }
 
     pub fn state_bytes(&self) -> u64 {
-        self.progress.state_bytes + tables::bytes(&self.progress)
+        self.progress.state_bytes + self.progress.verdict_bytes + tables::bytes(&self.progress)
     }
 
     /// Timers that are due at the watermark may not have fired yet, and a window's result is dated just before its end.
@@ -153,6 +178,7 @@ impl TaskBooks {
         let codec = function.compression.parse().map_err(Error::internal)?;
         (self.timeline, self.outputs) = (Timeline::new(&function), Outputs::new(shape.outputs, codec));
         self.function = function.clone();
+        self.verdicts.asked.clear();
         tables::adopt(&mut self.progress, &shape.tables, self.clock.now());
         if before == function.revision {
             return self.settle(draft);
@@ -160,6 +186,7 @@ impl TaskBooks {
         if self.progress.failure.take_if(|_| function.paused.is_none()).is_some() {
             self.progress.dead_letter_run = 0;
         }
+        self.adopt_shadow(draft)?;
         let resets = Vec::from_iter(
             function.inputs.iter().map(|input| input.resets.get(&self.partition).copied().unwrap_or_default()),
         );
@@ -217,11 +244,15 @@ impl TaskBooks {
 
     /// Whether another step's effects may join those in this draft. Attempts are counted before the next is made.
     pub fn has_room_in(&mut self, draft: &Draft) -> bool {
-        let bytes = draft.bytes() + self.values.lock().cost() + self.timers.cache.cost();
-        bytes < SEQUELS_BYTES_MAX
+        self.entry_bytes(draft) < SEQUELS_BYTES_MAX
             && self.cache_usage() <= 1.0
             && self.held.count() == 0
             && self.progress.failure.is_none()
+    }
+
+    /// At least the size of the entry that this draft would make.
+    pub fn entry_bytes(&self, draft: &Draft) -> usize {
+        draft.bytes() + self.values.lock().cost() + self.timers.cache.cost()
     }
 
     /// Forgets what it has cached if all tasks together use more than this part of their share. It has no unwritten changes.

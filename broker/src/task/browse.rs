@@ -14,6 +14,7 @@ use rmpv::Value as Packed;
 use serde_json::{Value, json};
 
 use super::{
+    shadow,
     shelves::Shelf,
     states::{self, Piece, SCHEDULE},
 };
@@ -49,6 +50,7 @@ pub fn browse(stored: &Reader, what: What) -> Result<Browsed> {
         What::Switches(_) => {
             stored.for_each(Space::Switches, |version, switch| drop(page.switches.insert(version, switch)))?
         }
+        What::Shadow(_) => page.shadow = shadow::report(stored, progress)?,
         What::Logs(from) => {
             for pair in stored.pairs(Space::Logs, &from.max(progress.log_start).to_key()) {
                 let (serial, chunk) = pair?;

@@ -85,6 +85,10 @@ impl Held {
         self.live.range((topic, 0)..(topic, offset)).count() as u64
     }
 
+    pub fn has_live(&self, position: Position) -> bool {
+        self.live.contains_key(&position)
+    }
+
     pub fn has_replay(&self, position: Position) -> bool {
         self.replays.contains_key(&position)
     }

@@ -7,11 +7,13 @@ mod backlog;
 mod books;
 mod browse;
 mod cache;
+mod comparison;
 mod held;
 mod logs;
 mod outputs;
 mod registry;
 mod runner;
+mod shadow;
 mod shelves;
 mod sorter;
 mod source;
@@ -21,6 +23,7 @@ mod tables;
 mod timeline;
 mod timers;
 mod trial;
+mod verdicts;
 mod worker;
 
 use std::{
@@ -34,9 +37,10 @@ use tokio::{
 };
 
 pub use browse::{browse, range_of_key, range_of_prefix};
+pub use comparison::{Matcher, Side, add_comparison, note_difference};
 use runner::Runner;
 pub use standing::{inspect, standing};
-pub use trial::{Happening, Trial};
+pub use trial::{Candidate, Happening, Trial};
 
 use crate::{broker::Broker, budget::Gauge, catalog::Role, ledger::while_leading, node::Published};
 

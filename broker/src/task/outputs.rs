@@ -2,14 +2,18 @@
 
 use std::{collections::BTreeMap, mem, time::Duration};
 
-use cauce_proto::internal::Pledge;
+use cauce_proto::{
+    internal::{FunctionRecord, Pledge},
+    v1,
+};
 use cauce_record::{BatchBuilder, Compression, Record, limits::RECORD_BYTES_MAX, partitioner::partition_for_key};
-use cauce_runtime::NO_WATERMARK;
+use cauce_runtime::{Emitted, NO_WATERMARK};
 use tokio::time::Instant;
 
 use crate::{
     ledger::{Draft, Place},
     pledges::WAKING_MS,
+    records,
 };
 
 /// A parcel takes no more records once it is this large, so with one more it is still a legal batch.
@@ -43,12 +47,27 @@ impl Outputs {
     }
 
     /// Records go by their own key. Those without one keep the input's order, by staying in one partition.
-    pub fn send(&mut self, draft: &mut Draft, records: Vec<(u32, Record)>, pledge: Pledge) {
+    fn place(&self, task: u32, output: u32, record: &Record) -> Place {
+        let (topic, partitions) = self.topics[output as usize];
+        // A shadow may still be at work when the topic is deleted.
+        let partitions = partitions.max(1);
+        (topic, record.key.as_ref().map_or(task % partitions, |key| partition_for_key(key, partitions)))
+    }
+
+    pub fn describe(&self, function: &FunctionRecord, task: u32, output: u32, record: Record) -> v1::Output {
+        let (bound, (_, partition)) = (&function.outputs[output as usize], self.place(task, output, &record));
+        v1::Output {
+            name: bound.alias.clone(),
+            topic: bound.name.clone(),
+            partition,
+            record: Some(records::to_message(0, record)),
+        }
+    }
+
+    pub fn send(&mut self, draft: &mut Draft, records: Vec<Emitted>, pledge: Pledge) {
         let mut open = BTreeMap::<Place, BatchBuilder>::new();
-        for (output, record) in records {
-            let (topic, partitions) = self.topics[output as usize];
-            let by_key = |key: &bytes::Bytes| partition_for_key(key, partitions);
-            let place = (topic, record.key.as_ref().map_or(pledge.task % partitions, by_key));
+        for Emitted { output, record, .. } in records {
+            let place = self.place(pledge.task, output, &record);
             let parcel = open.entry(place).or_default();
             if parcel.size() >= PARCEL_BYTES {
                 // The new pledge holds only once the rest of these records has been sent.

@@ -4,12 +4,13 @@ use std::{convert::Infallible, sync::Arc, time::Duration};
 
 use cauce_proto::{
     Error, Result,
-    internal::{Binding, FunctionRecord, Halt, command::Kind},
+    internal::{FunctionRecord, Halt, command::Kind, order},
 };
 use cauce_runtime::Deployment;
+use futures_util::FutureExt;
 use tokio::{
     task::JoinSet,
-    time::{Instant, sleep},
+    time::{Instant, sleep, sleep_until},
 };
 
 use super::{
@@ -17,6 +18,7 @@ use super::{
     backlog::Feed,
     books::{Shape, TaskBooks},
     registry::Registry,
+    shadow::Follower,
     source::{Source, Supply, Want, seated},
     worker::Worker,
 };
@@ -35,8 +37,12 @@ const REST_DELAY: Duration = Duration::from_secs(1);
 const CROWDED_DELAY: Duration = Duration::from_millis(20);
 /// An outbox that has been full for this long is shown as the reason for the lag.
 const STUCK_DELAY: Duration = Duration::from_secs(1);
-/// Between the entries that delete what has been thrown away.
-const PURGE_DELAY: Duration = Duration::from_millis(20);
+/// Between the entries that delete what has been thrown away, or copy state for a shadow.
+const CHORE_DELAY: Duration = Duration::from_millis(20);
+/// The wall clock may jump, so the wait for verdicts to expire is planned afresh after this long.
+const EXPIRY_WAIT_MAX: Duration = Duration::from_secs(3600);
+/// How long a promotion keeps the task waiting for its shadow.
+const PROMOTION_TIME_MAX: Duration = Duration::from_secs(30);
 const HALT_RETRY_DELAY: Duration = Duration::from_millis(200);
 
 pub struct Runner {
@@ -51,7 +57,10 @@ pub struct Runner {
     halting: JoinSet<()>,
     rest_at: Option<Instant>,
     stuck_at: Option<Instant>,
-    purge_at: Instant,
+    chore_at: Instant,
+    shadow: Follower,
+    /// For each input: how long its ids, and so its verdicts, are kept.
+    id_windows_ms: Vec<i64>,
 }
 
 struct Work {
@@ -76,20 +85,26 @@ impl Runner {
             |catalog: &Arc<Catalog>| function_in(catalog, &task).map_or(true, |function| function.revision >= revision);
         let catalog = catalogs.wait_for(current).await.map_err(Error::unavailable)?.clone();
 
-        let (halting, [began_at, purge_at]) = (JoinSet::new(), [Instant::now(); 2]);
+        let (work, is_read, halting, rest_at, stuck_at, shadow, id_windows_ms) = Default::default();
+        let [began_at, chore_at] = [Instant::now(); 2];
         let mut runner =
-            Self { task, desk, work: None, is_read: false, began_at, halting, rest_at: None, stuck_at: None, purge_at };
+            Self { task, desk, work, is_read, began_at, halting, rest_at, stuck_at, chore_at, shadow, id_windows_ms };
         runner.adopt(&catalog).await?;
         loop {
+            runner.answer_waiters().await?;
             let (has_room, may_post) = (runner.desk.has_outbox_room(), runner.desk.may_post());
             let (want, plan_at) = runner.plan(has_room, may_post);
             if want.is_none() {
                 runner.desk.forgo_sequel().await?;
             }
-            let (purge_at, round_at) = {
+            let (chore_at, round_at) = {
                 let books = runner.desk.books();
                 let round_at = books.outputs.round_at(books.pledge(), runner.is_read);
-                (books.progress.shelves_stale.first().map(|_| runner.purge_at), round_at)
+                let has_chore = books.is_forking() || !books.progress.shelves_stale.is_empty();
+                let wait =
+                    has_chore.then_some(Duration::ZERO).or_else(|| books.verdicts_expire_in(&runner.id_windows_ms));
+                let at = |wait: Duration| runner.chore_at.max(Instant::now() + wait.min(EXPIRY_WAIT_MAX));
+                (wait.map(at), round_at)
             };
             tokio::select! {
                 biased;
@@ -97,16 +112,14 @@ impl Runner {
                 Ok(()) = catalogs.changed() => {
                     let catalog = catalogs.borrow_and_update().clone();
                     let function = function_in(&catalog, &runner.task)?;
-                    runner.is_read = is_read(&catalog, &function);
+                    runner.survey(&catalog, &function);
                     if function.revision > runner.desk.books().progress.revision {
                         runner.adopt(&catalog).await?;
                     }
                 }
                 Some(()) = due(round_at), if may_post && has_room => runner.announce().await?,
-                Some(()) = due(purge_at), if may_post => {
-                    runner.desk.post(TaskBooks::purge).await?;
-                    runner.purge_at = Instant::now() + PURGE_DELAY;
-                }
+                Some(ended) = runner.shadow.ended() => ended?,
+                Some(()) = due(chore_at), if may_post => runner.do_chore().await?,
                 Some(ready) = next_input(&mut runner.work, want) => {
                     ready?;
                     runner.step().await?;
@@ -145,7 +158,65 @@ impl Runner {
             Event::Progress => Ok(()),
             Event::Sweep => self.desk.sweep().await,
             Event::Embargo(embargo, reply) => self.desk.embargo(embargo, reply).await,
-            Event::Order(order, reply) => self.desk.serve(reply, |books, draft| books.obey(draft, order.kind)).await,
+            Event::Order(order, reply) => match order.kind {
+                Some(order::Kind::Verdict(request)) => {
+                    self.desk.books().await_verdict(request, reply);
+                    Ok(())
+                }
+                kind => self.desk.serve(reply, |books, draft| books.obey(draft, kind)).await,
+            },
+        }
+    }
+
+    /// For those whose answers no step has brought.
+    async fn answer_waiters(&mut self) -> Result<()> {
+        let tally = self.desk.tally();
+        if self.desk.books().has_answers(&tally) {
+            let answers = self.desk.post(|books, draft| books.take_answers(draft)).await?;
+            answers.into_iter().for_each(|(reply, answer)| self.desk.answer_with_fact(reply, answer));
+        }
+        Ok(())
+    }
+
+    async fn do_chore(&mut self) -> Result<()> {
+        self.desk.forgo_sequel().await?;
+        let windows_ms = self.id_windows_ms.clone();
+        let chore = move |books: &mut TaskBooks, draft: &mut Draft| match books.progress.shelves_stale[..] {
+            _ if books.is_forking() => books.copy_state(draft),
+            [] => books.prune_verdicts(draft, &windows_ms),
+            _ => books.purge(draft),
+        };
+        self.desk.post(chore).await?;
+        self.chore_at = Instant::now() + CHORE_DELAY;
+        Ok(())
+    }
+
+    /// Notes what matters of the rest of the catalog.
+    fn survey(&mut self, catalog: &Catalog, function: &FunctionRecord) {
+        let mut inputs = catalog.functions.values().flat_map(|reader| &reader.inputs);
+        self.is_read = inputs.any(|input| function.outputs.iter().any(|output| output.topic == input.topic));
+        let windows =
+            function.inputs.iter().map(|input| catalog.topics.get(&input.topic).map_or(0, |topic| topic.id_window_ms));
+        self.id_windows_ms = windows.collect();
+    }
+
+    /// Ends the trail, and has the shadow follow it to there.
+    async fn finish_shadow(&mut self, catalog: &Arc<Catalog>, promoted: FunctionRecord) -> Result<()> {
+        self.desk.post(|books, draft| books.close_leg(draft, true)).await?;
+        let (fork, deadline) =
+            (self.desk.books().progress.fork.clone().unwrap_or_default(), Instant::now() + PROMOTION_TIME_MAX);
+        self.shadow =
+            Follower::start(self.task.clone(), self.desk.share_session(), catalog.clone(), promoted, fork.generation);
+        let mut reached = self.shadow.reached();
+        loop {
+            self.answer_waiters().await?;
+            tokio::select! {
+                biased;
+                event = self.desk.next() => self.attend(event?).await?,
+                _ = reached.wait_for(|&leg| leg >= fork.trail_end).map(drop) => return self.shadow.stop().await,
+                Some(ended) = self.shadow.ended() => return ended,
+                () = sleep_until(deadline) => return self.shadow.stop().await,
+            }
         }
     }
 
@@ -154,17 +225,22 @@ impl Runner {
         let function = function_in(catalog, &self.task)?;
         self.work = None;
         self.desk.forgo_sequel().await?;
+        self.shadow.stop().await?;
+        let promoted = self.desk.books().promoted(&function).cloned();
+        if let Some(promoted) = promoted {
+            self.finish_shadow(catalog, promoted).await?;
+        }
         let module =
             if function.paused.is_none() { Some(self.task.broker.modules.load(&function).await?) } else { None };
         let registry = Registry::new(&self.task.broker, catalog, &function).await?;
         let partitions = |topic| catalog.topics.get(&topic).map_or(&[][..], |topic| &topic.partitions);
-        let counts = |bindings: &[Binding]| {
-            Vec::from_iter(bindings.iter().map(|bound| (bound.topic, partitions(bound.topic).len() as u32)))
-        };
-        let (adopted, shape) =
-            (function.clone(), Shape { outputs: counts(&function.outputs), tables: counts(&function.tables) });
+        let (adopted, shape) = (function.clone(), Shape::of(&function, catalog));
         self.desk.post(|books, draft| books.adopt(draft, adopted, shape)).await?;
-        self.is_read = is_read(catalog, &function);
+        self.survey(catalog, &function);
+        if let Some(candidate) = function.shadow.as_deref() {
+            let (task, session) = (self.task.clone(), self.desk.share_session());
+            self.shadow = Follower::start(task, session, catalog.clone(), candidate.clone(), candidate.revision);
+        }
         let Some(module) = module.filter(|_| !self.check_failure()) else { return Ok(()) };
 
         let mut groups = Vec::new();
@@ -192,13 +268,16 @@ impl Runner {
             let backlog = &mut work.supply.as_mut().expect("a step has its turn").backlog;
             let known = backlog.as_ref().map(|backlog| (backlog.feed, backlog.end));
             let has_run = work.worker.step(books, draft, backlog)?;
+            books.gauge_pace();
+            let answers = books.take_answers(draft)?;
             // A task that is behind catches up sooner with fewer entries. One that is not commits its outputs at once.
-            if has_run && books.has_room_in(draft) {
+            if has_run && answers.is_empty() && books.has_room_in(draft) {
                 draft.sequel = if books.is_behind(&draft.tally(), known) { Sequel::Certain } else { Sequel::Possible };
             }
-            Ok((has_run, work))
+            Ok((has_run, work, answers))
         };
-        let (has_run, mut work) = seated(&mut seat, self.desk.post(step)).await?;
+        let (has_run, mut work, answers) = seated(&mut seat, self.desk.post(step)).await?;
+        answers.into_iter().for_each(|(reply, answer)| self.desk.answer_with_fact(reply, answer));
         work.supply.iter_mut().for_each(|supply| supply.seat = seat.take());
         if !has_run {
             sleep(CROWDED_DELAY).await;
@@ -254,11 +333,6 @@ async fn halt(broker: Arc<Broker>, halt: Halt) {
 
 fn function_in(catalog: &Catalog, task: &Task) -> Result<Arc<FunctionRecord>> {
     catalog.functions.get(&task.function).cloned().ok_or_else(|| Error::unavailable("the function has been deleted"))
-}
-
-fn is_read(catalog: &Catalog, function: &FunctionRecord) -> bool {
-    let mut inputs = catalog.functions.values().flat_map(|reader| &reader.inputs);
-    inputs.any(|input| function.outputs.iter().any(|output| output.topic == input.topic))
 }
 
 /// Returns `None` at once if there is nothing to wait for. It is safe to interrupt.

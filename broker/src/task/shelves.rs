@@ -43,6 +43,12 @@ impl Shelf {
         patch.push(verb, &[&[Space::Shelves as u8, a, b, c, d], start, end], value);
     }
 
+    /// Has a patch make its changes to the names before `end` on another shelf too.
+    pub fn mirror(self, patch: &mut PatchBuilder, end: &[u8], other: Self) {
+        let key = |shelf: Self, name| [&[Space::Shelves as u8], &shelf.key(name)[..]].concat();
+        patch.mirror(&key(self, &[])..&key(self, end), &key(other, &[]));
+    }
+
     /// Sets a value, and returns by how many pairs and by how much weight the shelf has grown.
     pub fn swap(self, draft: &mut Draft, name: &[u8], value: Option<Bytes>) -> Result<(i64, i64)> {
         let (before, after) = (self.get(draft, name)?.map(|value| value.len()), value.as_ref().map(Bytes::len));

@@ -64,7 +64,7 @@ pub fn standing(
         partition,
         watermark: Some(progress.watermark).filter(|&watermark| watermark != NO_WATERMARK),
         idle: progress.is_idle,
-        state_bytes: progress.state_bytes + tables::bytes(&progress),
+        state_bytes: progress.state_bytes + progress.verdict_bytes + tables::bytes(&progress),
         timers: progress.timers,
     };
     let partitions = progress.inputs.iter().enumerate().map(describe).collect();

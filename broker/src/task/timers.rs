@@ -1,7 +1,7 @@
 //! A task's timers. Each is stored twice: under its key and name, to be replaced, and in a schedule, to be found when it is due.
 //! Those that have changed since the last entry are found through a heap instead.
 
-use std::{cmp::Reverse, collections::BinaryHeap};
+use std::{borrow::Cow, cmp::Reverse, collections::BinaryHeap};
 
 use bytes::Bytes;
 use cauce_proto::{
@@ -9,7 +9,7 @@ use cauce_proto::{
     internal::{TaskProgress, TimerRecord},
 };
 use cauce_record::Record;
-use cauce_runtime::{Alarm, Cause, Clock, Event, Key};
+use cauce_runtime::{Alarm, Cause, Clock, Event, Key, TimerChange};
 use prost::Message;
 
 use super::{
@@ -98,6 +98,40 @@ impl Timers {
         Ok(Event { record: Record { key, timestamp: Some(timestamp), ..Record::default() }, watermark, cause })
     }
 
+    /// Puts each timer that is `due` before the first record whose watermark has reached it. There may be more than were read, and
+    /// the records that would overtake those are left out.
+    pub fn merge<'e>(&self, records: &'e [Event], due: &[Due], progress: &TaskProgress) -> Result<Cow<'e, [Event]>> {
+        let unread = self.earliest(Clock::Event);
+        let records = &records[..records.partition_point(|record| unread.is_none_or(|time| record.watermark < time))];
+        if due.is_empty() {
+            return Ok(records.into());
+        }
+        let (mut merged, mut rest) = (Vec::with_capacity(records.len() + due.len()), records.iter().peekable());
+        for &timer in due {
+            merged.extend(std::iter::from_fn(|| rest.next_if(|record| record.watermark < timer.time)).cloned());
+            merged.push(self.event_of(timer, progress)?);
+        }
+        merged.extend(rest.cloned());
+        Ok(merged.into())
+    }
+
+    /// On the shelf. Timers of one time fire in the order of these.
+    pub fn name(&self, due: Due) -> &[u8] {
+        self.cache.name(due.id)
+    }
+
+    /// Makes a guest's changes.
+    pub fn apply(
+        &mut self,
+        stored: &Reader,
+        progress: &mut TaskProgress,
+        changes: &[TimerChange],
+        now: i64,
+    ) -> Result<()> {
+        self.cache.prefetch(changes.iter().map(|timer| (&timer.key, &timer.name[..])));
+        changes.iter().try_for_each(|timer| self.set(stored, progress, (&timer.key, &timer.name), timer.alarm, now))
+    }
+
     pub fn put_back(&mut self, clock: Clock, timers: &[Due]) {
         let queue = &mut self.queues[clock as usize - 1];
         for &due in timers {
@@ -136,6 +170,19 @@ impl Timers {
             self.queue(clock_of(timer.is_wall)).changed.push(Reverse(Due { time: timer.due, id }));
         }
         Ok(())
+    }
+
+    /// `until` is by the clock of event time, and then the wall's.
+    pub fn remove_if_due(
+        &mut self,
+        stored: &Reader,
+        progress: &mut TaskProgress,
+        timer: (&Key, &[u8]),
+        until: [i64; 2],
+    ) -> Result<()> {
+        let id = self.cache.find(stored, Shelf(progress.state_shelf), timer.0, timer.1)?;
+        let is_due = self.cache.get(id).is_some_and(|set| set.due <= until[usize::from(set.is_wall)]);
+        if is_due { self.set(stored, progress, timer, None, 0) } else { Ok(()) }
     }
 
     pub fn write(&mut self, patch: &mut PatchBuilder, shelf: Shelf) {

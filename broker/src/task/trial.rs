@@ -2,6 +2,7 @@
 //! Every call blocks.
 
 use std::{
+    ops::Range,
     path::PathBuf,
     sync::{
         Arc,
@@ -10,14 +11,14 @@ use std::{
     time::Duration,
 };
 
-use bytes::BytesMut;
+use bytes::{Bytes, BytesMut};
 use cauce_proto::{
     Error, Reason, Result,
-    internal::{Binding, Fetched, FunctionRecord, Input, Origin, Placement, browse_request::What},
+    internal::{Binding, Fetched, FunctionRecord, Input, Origin, Placement, Stamp, browse_request::What},
     v1::{DeadLetter, DeployFunctionRequest, FetchResponse, RetryPolicy, StateItem},
 };
 use cauce_record::{Batch, BatchBuilder, Compression, Record};
-use cauce_runtime::{Clock, Compiler, Runtime};
+use cauce_runtime::{Clock, Compiler, Deployment, Registry, Runtime};
 use tokio::time::Instant;
 
 use super::{
@@ -31,9 +32,10 @@ use crate::{
     budget::{Allowance, Budget},
     catalog::Catalog,
     controller::{bindings, deployment},
-    guest::Compiler as _,
+    guest::{Compiler as _, Guest},
     ledger::{Draft, Keys, Ledger, Reader},
-    modules, records,
+    modules::{self, Module},
+    records,
     store::View,
 };
 
@@ -42,6 +44,13 @@ const INPUTS: u64 = 1 << 32;
 const OUTPUTS: u64 = 2 << 32;
 const TABLES: u64 = 3 << 32;
 const DEAD_LETTERS: u64 = 4 << 32;
+
+/// A module that has compiled and started, with its settings and options.
+pub struct Candidate {
+    function: FunctionRecord,
+    module: Module,
+    registry: Option<Arc<dyn Registry>>,
+}
 
 pub struct Trial<F> {
     books: TaskBooks,
@@ -69,10 +78,16 @@ impl crate::clock::Clock for AtomicI64 {
     }
 }
 
-impl<F: FnMut(Happening) -> anyhow::Result<()>> Trial<F> {
-    /// The request has only names for its inputs, outputs and tables, and no backoff is waited for. Compiled code is kept in `cache`.
-    pub fn new(request: DeployFunctionRequest, cache: PathBuf, now: i64, report: F) -> Result<Self> {
-        let Budget { guests: memory, caches, .. } = Budget::new(Config::memory_default().as_u64());
+impl Candidate {
+    /// Each request upgrades the one before, and the last has the module. The code's names for its inputs, tables and outputs take the
+    /// place of their topics. No backoff is waited for. Compiled code is kept in `cache`.
+    pub fn new(
+        requests: Vec<DeployFunctionRequest>,
+        [inputs, tables, outputs]: [Vec<String>; 3],
+        cache: PathBuf,
+        registry: Option<Arc<dyn Registry>>,
+    ) -> Result<Self> {
+        let (memory, request) = (budget().guests, requests.last().ok_or(Error::invalid("there is no module"))?);
         let bind = |names: &[String], first| {
             Vec::from_iter((first..).zip(names).map(|(topic, name)| Binding {
                 topic,
@@ -80,21 +95,21 @@ impl<F: FnMut(Happening) -> anyhow::Result<()>> Trial<F> {
                 alias: name.clone(),
             }))
         };
-        let input =
-            |Binding { topic, name, alias }| Input { topic, name, alias, offsets_start: vec![0], ..Input::default() };
+        let input = |Binding { topic, name, alias }| Input { topic, name, alias, ..Input::default() };
         let mut function = FunctionRecord {
             name: request.name.clone(),
             version: 1,
             revision: 1,
-            inputs: bind(&request.inputs, INPUTS).into_iter().map(input).collect(),
-            outputs: bind(&request.outputs, OUTPUTS),
-            tables: bind(&request.tables, TABLES),
+            inputs: bind(&inputs, INPUTS).into_iter().map(input).collect(),
+            outputs: bind(&outputs, OUTPUTS),
+            tables: bind(&tables, TABLES),
             tasks: vec![Placement::default()],
             dead_letter_topic: DEAD_LETTERS,
             ..deployment::defaults(memory)
         };
         bindings::check_names(&function)?;
-        deployment::configure(&mut function, &request, memory)?;
+        requests.iter().try_for_each(|request| deployment::configure(&mut function, request, memory))?;
+        function.lineage = false;
         function.retries =
             function.retries.map(|retries| RetryPolicy { backoff_ms_min: Some(0), backoff_ms_max: Some(0), ..retries });
 
@@ -102,12 +117,25 @@ impl<F: FnMut(Happening) -> anyhow::Result<()>> Trial<F> {
         let module = compiler
             .program(&hex::encode(modules::hash(&request.module)), &request.module, &|_| false)
             .map_err(Error::invalid)?;
-        let guest = module.guest(modules::deployment(&function, &Catalog::default()));
-        deployment::check_start(&*guest)?;
+        let candidate = Self { function, module, registry };
+        deployment::check_start(&*candidate.guest()).map(|_| candidate)
+    }
 
+    fn guest(&self) -> Box<dyn Guest> {
+        self.module.guest(Deployment {
+            registry: self.registry.clone(),
+            ..modules::deployment(&self.function, &Catalog::default())
+        })
+    }
+}
+
+impl<F: FnMut(Happening) -> anyhow::Result<()>> Trial<F> {
+    pub fn new(candidate: &Candidate, partition: u32, now: i64, report: F) -> Result<Self> {
+        let (mut function, guest, caches) = (candidate.function.clone(), candidate.guest(), budget().caches);
+        function.inputs.iter_mut().for_each(|input| input.offsets_start = vec![0; partition as usize + 1]);
         let (function, clock, mut ledger) = (Arc::new(function), Arc::new(AtomicI64::new(now)), Ledger::at(Keys(None)));
         let (stored, allowance) = (Draft::new(&mut ledger, View::default()), Allowance::new(Arc::default(), caches));
-        let (books, _) = TaskBooks::load(&stored, function.clone(), 0, clock.clone(), allowance)?;
+        let (books, _) = TaskBooks::load(&stored, function.clone(), partition, clock.clone(), allowance)?;
         let mut trial =
             Self { books, worker: Worker::new(guest), ledger, view: View::default(), clock, logs_from: 0, report };
         let single = |bindings: &[Binding]| bindings.iter().map(|bound| (bound.topic, 1)).collect();
@@ -127,11 +155,27 @@ impl<F: FnMut(Happening) -> anyhow::Result<()>> Trial<F> {
         self.read(Feed::Input(input), self.books.progress.inputs[input].offset, records)
     }
 
+    /// Likewise for batches as a partition has them, each with its watermark. Records before `offsets` are left out.
+    pub fn feed_stored(
+        &mut self,
+        input: usize,
+        offsets: Range<u64>,
+        batches: &[(Bytes, Option<i64>)],
+    ) -> anyhow::Result<()> {
+        self.read_stored(Feed::Input(input), offsets, batches)
+    }
+
     /// Has an input go idle.
     pub fn end(&mut self, input: usize) -> anyhow::Result<()> {
         let TaskBooks { timeline, progress, .. } = &mut self.books;
         timeline.rest(progress, input);
         timeline.stand_still();
+        self.run(None)
+    }
+
+    /// Moves event time on to here, once every input has ended.
+    pub fn reach(&mut self, time: i64) -> anyhow::Result<()> {
+        self.books.progress.horizon = self.books.progress.horizon.max(time);
         self.run(None)
     }
 
@@ -151,6 +195,18 @@ impl<F: FnMut(Happening) -> anyhow::Result<()>> Trial<F> {
             self.run(None)?;
         }
         Ok(())
+    }
+
+    pub fn watermark(&self) -> i64 {
+        self.books.progress.watermark
+    }
+
+    pub fn watermark_of(&self, input: usize) -> i64 {
+        self.books.progress.inputs[input].watermark
+    }
+
+    pub fn lateness_ms(&self) -> u64 {
+        self.books.function.lateness_ms
     }
 
     pub fn late(&self) -> u64 {
@@ -188,9 +244,15 @@ impl<F: FnMut(Happening) -> anyhow::Result<()>> Trial<F> {
             .for_each(|record| batch.push(&Record { timestamp: record.timestamp.or(Some(now)), ..record.clone() }));
         let mut bytes = BytesMut::from(&batch.finish(Compression::None).bytes()[..]);
         Batch::place(&mut bytes, offset, 0);
-        let (batches, end) = (vec![bytes.freeze()], offset + records.len() as u64);
-        let response = FetchResponse { batches, offset, next_offset: end, end, ..FetchResponse::default() };
-        self.run(Some(Backlog::new(feed, offset, false, Fetched { response: Some(response), ..Fetched::default() })))
+        self.read_stored(feed, offset..offset + records.len() as u64, &[(bytes.freeze(), None)])
+    }
+
+    fn read_stored(&mut self, feed: Feed, offsets: Range<u64>, batches: &[(Bytes, Option<i64>)]) -> anyhow::Result<()> {
+        let Range { start: offset, end } = offsets;
+        let (batches, stamps) =
+            batches.iter().map(|(batch, it)| (batch.clone(), Stamp { watermark: *it, ..Stamp::default() })).unzip();
+        let response = Some(FetchResponse { batches, offset, next_offset: end, end, ..FetchResponse::default() });
+        self.run(Some(Backlog::new(feed, offset, false, Fetched { response, stamps, ..Fetched::default() })))
     }
 
     /// Steps until there is nothing to do at this time.
@@ -198,7 +260,9 @@ impl<F: FnMut(Happening) -> anyhow::Result<()>> Trial<F> {
         loop {
             let tally = self.post(|books, _, draft| books.settle(draft).map(|()| draft.tally()))?;
             let has_job = self.books.jobs(&tally).into_iter().flatten().any(|(at, _)| at <= Instant::now());
-            let mut usable = backlog.take_if(|backlog| self.books.takes_from(backlog.feed, &tally));
+            // Retries come first, or the order of the outputs would depend on how much each step takes.
+            let mut usable =
+                backlog.take_if(|backlog| self.books.held.count() == 0 && self.books.takes_from(backlog.feed, &tally));
             if !has_job && usable.is_none() {
                 let why = crate::ledger::obstacle(&tally, false)
                     .unwrap_or("one input is too far ahead of another: raise --max-sorted");
@@ -241,4 +305,8 @@ impl<F: FnMut(Happening) -> anyhow::Result<()>> Trial<F> {
     fn reader(&self) -> Reader {
         Reader::new(Keys(None), self.view.clone())
     }
+}
+
+fn budget() -> Budget {
+    Budget::new(Config::memory_default().as_u64())
 }

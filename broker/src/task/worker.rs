@@ -1,6 +1,6 @@
 //! One step of a task: choose a job, and put its events in order. It blocks.
 
-use std::{borrow::Cow, mem};
+use std::mem;
 
 use cauce_proto::{Result, internal::HeldRecord};
 use cauce_runtime::{Cause, Clock, Event};
@@ -60,6 +60,7 @@ impl Worker {
             None => attempt.read(backlog),
         }?;
         books.settle(draft)?;
+        books.close_leg(draft, false)?;
         let (limit, partition) = (books.function.state_bytes_max, books.partition);
         if books.state_bytes() > state_bytes.max(limit) {
             books.progress.failure = Some(format!(
@@ -128,6 +129,9 @@ impl Attempt<'_, '_> {
 
     /// Runs records as they come, each at the watermark that it brings about.
     fn hand_over(&mut self, input: usize, backlog: &mut Backlog) -> Stepped<usize> {
+        let (id, topic) = (self.books.function.id, self.books.function.inputs[input].topic);
+        let asked = backlog.asked.drain(..).filter(|&(decider, _)| decider == id);
+        self.books.verdicts.asked.extend(asked.map(|(_, offset)| (topic, offset)));
         let (books, (records, leads)) = (&*self.books, backlog.peek()?);
         let count = records.len().min(self.guest.appetite());
         let (records, mut reading) = (&mut records[..count], books.timeline.reading(&books.progress, input));
@@ -178,20 +182,7 @@ impl Attempt<'_, '_> {
     fn among_timers(&mut self, records: &[Event], until: i64) -> Stepped<usize> {
         let TaskBooks { timers, progress, .. } = &mut *self.books;
         let due = timers.due(self.draft, progress, Clock::Event, until, self.guest.appetite())?;
-        // There may be more than were read, and no record may overtake those.
-        let unread = timers.earliest(Clock::Event);
-        let mut events = Cow::Borrowed(
-            &records[..records.partition_point(|record| unread.is_none_or(|time| record.watermark < time))],
-        );
-        if !due.is_empty() {
-            let (mut merged, mut rest) = (Vec::with_capacity(events.len() + due.len()), events.iter().peekable());
-            for &timer in &due {
-                merged.extend(std::iter::from_fn(|| rest.next_if(|record| record.watermark < timer.time)).cloned());
-                merged.push(timers.event_of(timer, progress)?);
-            }
-            merged.extend(rest.cloned());
-            events = merged.into();
-        }
+        let events = timers.merge(records, &due, progress)?;
         let taken = self.take(&events, None)?;
         let fired =
             events[..taken.unwrap_or(0)].iter().filter(|event| matches!(event.cause, Cause::Timer { .. })).count();

@@ -1,4 +1,4 @@
-//! The options of `cauce function deploy`. `cauce function test` shares most.
+//! The options of `cauce function deploy`. `test`, `backtest` and `shadow` share most.
 
 use std::{
     fs,
@@ -50,7 +50,7 @@ pub struct Args {
 #[derive(clap::Args)]
 pub struct Options {
     /// A setting for the function's own code; repeat it for each
-    #[arg(long, value_name = "KEY=VALUE", value_parser = setting)]
+    #[arg(long, value_name = "KEY=VALUE", value_parser = args::pair)]
     set: Vec<(String, String)>,
     /// How its outputs are stored: none, gzip, snappy, lz4 or zstd [default: none]
     #[arg(long, value_name = "CODEC")]
@@ -90,6 +90,9 @@ pub struct Options {
     /// Pause after this many dead letters in a row on one task, or never with 0 [default: 100]
     #[arg(long, value_name = "N")]
     pause_after: Option<u32>,
+    /// Mark each output with its input and the function's version, for `cauce explain`
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    lineage: Option<bool>,
 }
 
 #[derive(Clone, clap::ValueEnum)]
@@ -148,6 +151,7 @@ impl Options {
             .hold(hold)
             .held_max(self.max_held)
             .dead_letter_run_max(self.pause_after)
+            .lineage(self.lineage)
     }
 }
 
@@ -160,9 +164,4 @@ pub fn read_module(path: &Path) -> Result<Vec<u8>> {
         "a module of {size} bytes is over the limit of {MODULE_BYTES_MAX}: build it with --release"
     );
     Ok(wasm)
-}
-
-fn setting(text: &str) -> Result<(String, String), &'static str> {
-    let pair = text.split_once('=').filter(|(name, _)| !name.is_empty());
-    pair.map(|(name, value)| (name.to_owned(), value.to_owned())).ok_or("expected KEY=VALUE")
 }

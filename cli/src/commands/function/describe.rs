@@ -40,6 +40,8 @@ pub fn to_json(function: &Function) -> Value {
         "output_bytes_max": function.output_bytes_max,
         "log_bytes_max": function.log_bytes_max,
         "compression": function.compression,
+        "lineage": function.lineage,
+        "has_shadow": function.has_shadow,
         "state_version": function.state_version,
         "deployed_at": function.deployed_at,
         "owner": function.owner,
@@ -90,6 +92,8 @@ pub fn to_text(function: &Function) -> String {
             ),
         ),
         ("Retries", format!("{retries}, holding back {hold}{pause}")),
+        ("Lineage", if function.lineage { "on" } else { "" }.to_owned()),
+        ("Shadow", if function.has_shadow { "see `cauce function diff`" } else { "" }.to_owned()),
     ];
     lines.iter().filter(|(_, text)| !text.is_empty()).map(|(title, text)| format!("{title:10}{text}\n")).collect()
 }
@@ -122,7 +126,7 @@ pub fn history(versions: Vec<FunctionVersion>, out: Output) -> Result<()> {
 }
 
 fn changes(before: &Value, after: &Value) -> String {
-    let shown_apart = ["version", "deployed_at", "module_sha256", "restores", "paused"];
+    let shown_apart = ["version", "deployed_at", "module_sha256", "restores", "paused", "has_shadow"];
     let changed = after
         .as_object()
         .into_iter()

@@ -1,9 +1,11 @@
 //! `cauce function`
 
+mod backtest;
 mod deploy;
-mod describe;
+pub mod describe;
 mod logs;
 mod project;
+mod shadow;
 mod trial;
 
 use anyhow::Result;
@@ -24,8 +26,21 @@ pub enum Command {
     Build(project::Build),
     /// Run a module over files of records, with production's limits and no cluster
     Test(Box<trial::Args>),
+    /// Run a module over topics' history, touching nothing that is live
+    Backtest(Box<backtest::Args>),
     /// Create a function, or upgrade it keeping its offsets, its state and the options not given
     Deploy(Box<deploy::Args>),
+    /// Run a candidate beside a function, on a fork of its state and with its outputs kept apart
+    Shadow(Box<shadow::Args>),
+    /// Compare a function with its shadow, record by record
+    Diff { name: String },
+    /// Make the shadow, with its state, the function's next version
+    Promote {
+        name: String,
+        /// Even if it has failed on some events, which its state then lacks
+        #[arg(long)]
+        force: bool,
+    },
     /// List the functions
     List,
     /// Show a function's deployment and progress
@@ -61,6 +76,10 @@ pub async fn run(command: Command, target: &Target, out: Output) -> Result<()> {
         Command::Build(build) => project::build(build, out),
         Command::Test(args) => trial::run(*args, out),
         Command::Deploy(args) => deployed(&client.await?.deploy_function(args.into_deployment()?).await?, out),
+        Command::Backtest(args) => backtest::run(*args, &client.await?, out).await,
+        Command::Shadow(args) => shadow::run(*args, &client.await?, out).await,
+        Command::Diff { name } => shadow::diff(&name, &client.await?, out).await,
+        Command::Promote { name, force } => deployed(&client.await?.promote_shadow(&name, force).await?, out),
         Command::Rollback { name, to } => deployed(&client.await?.roll_back_function(&name, to).await?, out),
         Command::List => {
             let (client, mut functions) = (client.await?, Vec::new());

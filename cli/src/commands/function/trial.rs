@@ -1,9 +1,9 @@
 //! `cauce function test`
 
-use std::{env, iter::Peekable, path::PathBuf, time::Duration};
+use std::{iter::Peekable, path::PathBuf, time::Duration};
 
 use anyhow::{Context, Result, ensure};
-use cauce_broker::{Happening, Trial};
+use cauce_broker::{Candidate, Happening, Trial};
 use cauce_client::{Deployment, Record, limits::RECORD_BYTES_MAX};
 use serde_json::json;
 
@@ -68,6 +68,19 @@ struct Feed {
     rows: Peekable<Rows>,
 }
 
+/// Where compiled modules are kept: the user's folder for that, or else one that goes with this.
+pub struct ModuleCache(tempfile::TempDir);
+
+impl ModuleCache {
+    pub fn new() -> Result<Self> {
+        Ok(Self(tempfile::tempdir()?))
+    }
+
+    pub fn path(&self) -> PathBuf {
+        user_dir("XDG_CACHE_HOME", ".cache").map_or(self.0.path().into(), |dir| dir.join("modules"))
+    }
+}
+
 pub fn run(args: Args, out: Output) -> Result<()> {
     let fields = Fields { key: args.key, time: args.time, id: None };
     let inputs = args.file.iter().map(|text| Feed::open(text, Form::Rows(fields.clone())));
@@ -75,14 +88,13 @@ pub fn run(args: Args, out: Output) -> Result<()> {
         inputs.chain(args.records.iter().map(|text| Feed::open(text, Form::Records))).collect::<Result<Vec<_>>>()?;
     let mut tables = args.table.iter().map(|text| Feed::open(text, Form::Records)).collect::<Result<Vec<_>>>()?;
 
-    let mut deployment = args.options.apply(Deployment::new("test").module(read_module(&args.module)?));
-    deployment = inputs.iter().map(|input| &input.name).fold(deployment, Deployment::input);
-    deployment = tables.iter().map(|table| &table.name).fold(deployment, Deployment::table);
+    let request = args.options.apply(Deployment::new("test").module(read_module(&args.module)?)).into();
+    let names = |feeds: &[Feed]| feeds.iter().map(|feed| feed.name.clone()).collect();
     // A deployment's own options can be used as they are.
-    deployment = args.output.iter().filter_map(|text| text.split('=').next()).fold(deployment, Deployment::output);
-    let scratch = tempfile::tempdir_in(env::temp_dir())?;
-    let cache = user_dir("XDG_CACHE_HOME", ".cache").map_or(scratch.path().into(), |dir| dir.join("modules"));
-    let mut trial = Trial::new(deployment.into(), cache, args.clock, |happening| show(happening, out))?;
+    let outputs = args.output.iter().filter_map(|text| text.split('=').next()).map(str::to_owned).collect();
+    let cache = ModuleCache::new()?;
+    let candidate = Candidate::new(vec![request], [names(&inputs), names(&tables), outputs], cache.path(), None)?;
+    let mut trial = Trial::new(&candidate, 0, args.clock, |happening| show(happening, out))?;
 
     for (number, table) in tables.iter_mut().enumerate() {
         while let records @ [_, ..] = &table.take(args.batch, |_| true)?[..] {

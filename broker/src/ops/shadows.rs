@@ -1,0 +1,108 @@
+//! Shadows, as clients see them.
+
+use std::{sync::Arc, time::Duration};
+
+use cauce_proto::{
+    Error, Reason, Result,
+    internal::{Deed, FunctionRecord, Nothing, Promotion, ShadowReport, browse_request::What, command::Kind},
+    v1::{
+        Comparison, DeployShadowRequest, DiffShadowRequest, DropShadowRequest, DropShadowResponse,
+        PromoteShadowRequest, PromoteShadowResponse, Shadow, ShadowTask,
+    },
+};
+use tokio::time::{Instant, sleep};
+
+use super::functions::{POLL_INTERVAL, describe};
+use crate::{broker::Broker, controller::shadow_of, task::add_comparison};
+
+/// How long each call waits for the shadow to have its state, and to have followed all that the function had done by then.
+const DEPLOYMENT_WAIT: Duration = Duration::from_secs(120);
+const DIFF_WAIT: Duration = Duration::from_secs(10);
+const PROMOTION_WAIT: Duration = Duration::from_secs(60);
+
+impl Broker {
+    pub async fn deploy_shadow(&self, deed: &Deed, request: DeployShadowRequest) -> Result<Shadow> {
+        let function = self.revise(deed, Kind::DeployShadow(request.deployment.unwrap_or_default())).await?;
+        let late = |error| Error::new(Reason::TimedOut, format_args!("the shadow is deployed, but {error}"));
+        Ok(self.survey_shadow(&function, DEPLOYMENT_WAIT).await.map_err(late)?.0)
+    }
+
+    pub async fn diff_shadow(&self, DiffShadowRequest { name }: DiffShadowRequest) -> Result<Shadow> {
+        Ok(self.survey_shadow(&*self.function_named(&name).await?, DIFF_WAIT).await?.0)
+    }
+
+    pub async fn promote_shadow(&self, deed: &Deed, request: PromoteShadowRequest) -> Result<PromoteShadowResponse> {
+        let (function, name) = (self.function_named(&request.name).await?, request.name);
+        let (shadow, is_level) = self.survey_shadow(&function, PROMOTION_WAIT).await?;
+        let failed = shadow.comparison.map_or(0, |comparison| comparison.failed);
+        let problem = match shadow.tasks.into_iter().find_map(|task| task.stopped) {
+            Some(why) => format!("has stopped, because {why}: deploy it again"),
+            None if !is_level => "has not caught up with the function: try again once it has".to_owned(),
+            None if failed > 0 && !request.force => {
+                format!(
+                    "has failed on {failed} events, which its state therefore lacks: mend it, or promote it with --force"
+                )
+            }
+            None => {
+                let promotion = Promotion { name, generation: shadow_of(&function)?.revision };
+                return self.check_promotion(self.revise(deed, Kind::PromoteShadow(promotion)).await?).await;
+            }
+        };
+        Err(Error::invalid(format_args!("the shadow of {name} {problem}")))
+    }
+
+    pub async fn drop_shadow(&self, deed: &Deed, request: DropShadowRequest) -> Result<DropShadowResponse> {
+        self.revise(deed, Kind::DropShadow(request)).await.map(|_| DropShadowResponse {})
+    }
+
+    async fn check_promotion(&self, function: FunctionRecord) -> Result<PromoteShadowResponse> {
+        let unfinished = |why: String| {
+            Error::new(Reason::TimedOut, format_args!("the shadow's module has been promoted, but {why}"))
+        };
+        let tasks = self.inspect(&function.tasks).await.map_err(|error| unfinished(error.to_string()))?;
+        let has_missed =
+            |at: &usize| tasks[*at].progress.as_ref().is_some_and(|it| it.promotion_missed == function.promoted);
+        match Vec::from_iter((0..tasks.len()).filter(has_missed)) {
+            missed if missed.is_empty() => Ok(PromoteShadowResponse { function: Some(describe(&function)) }),
+            missed => Err(unfinished(format!(
+                "in partitions {missed:?} the shadow did not catch up, so there it goes on from the function's own state"
+            ))),
+        }
+    }
+
+    async fn function_named(&self, name: &str) -> Result<Arc<FunctionRecord>> {
+        self.catalog_confirmed().await?.function(name).cloned()
+    }
+
+    /// Also says whether every task's shadow has got within that time to where the task was when it was first asked.
+    async fn survey_shadow(&self, function: &FunctionRecord, wait: Duration) -> Result<(Shadow, bool)> {
+        let (candidate, deadline) = (shadow_of(function)?, Instant::now() + wait);
+        let (mut comparison, mut tasks, mut are_level) = (Comparison::default(), Vec::new(), true);
+        for partition in 0..function.tasks.len() as u32 {
+            let mut goal = None;
+            let (fork, progress) = loop {
+                let report = self.browse(function, partition, What::Shadow(Nothing {})).await?.shadow;
+                let is_current =
+                    |it: &ShadowReport| it.fork.as_ref().is_some_and(|it| it.generation == candidate.revision);
+                let ShadowReport { fork, progress } = report.filter(is_current).unwrap_or_default();
+                let fork = fork.unwrap_or_default();
+                let is_level = progress.as_ref().is_some_and(|it| it.trail_next >= *goal.get_or_insert(fork.trail_end));
+                let has_stopped = fork.stopped.is_some() || progress.as_ref().is_some_and(|it| it.stopped.is_some());
+                if is_level || has_stopped || Instant::now() >= deadline {
+                    are_level &= is_level;
+                    break (fork, progress.unwrap_or_default());
+                }
+                sleep(POLL_INTERVAL).await;
+                if shadow_of(self.catalog().function(&function.name)?)?.revision > candidate.revision {
+                    return Err(Error::new(Reason::NotFound, "another shadow has taken its place"));
+                }
+            };
+            let own = progress.comparison.unwrap_or_default();
+            let (behind, stopped) = (fork.records.saturating_sub(own.inputs), progress.stopped.or(fork.stopped));
+            tasks.push(ShadowTask { partition, forked_at: fork.offsets, behind, stopped });
+            add_comparison(&mut comparison, own);
+        }
+        let function = cauce_proto::v1::Function { tasks: tasks.len() as u32, ..describe(candidate) };
+        Ok((Shadow { function: Some(function), comparison: Some(comparison), tasks }, are_level))
+    }
+}
