@@ -35,19 +35,29 @@ def summarise(name: str, p99s: list[float]) -> float:
     return median(milliseconds)
 
 
-def latency(cluster: Cluster, scale: float) -> bool:
-    """at 1,000 calls a second, the p99 of `decide` is within three times that of a plain acknowledged produce"""
+def ratio_at(rate: int, seconds: float, cluster: Cluster) -> float:
+    """Of the worse p99 of `decide`, without ids and with, to that of producing."""
     deploy(cluster)
-    calls, plain, bare, once = round(RATE * SECONDS * scale), [], [], []
+    calls, plain, bare, once = round(rate * seconds), [], [], []
     with driver_of(cluster) as driver:
         for _ in range(ROUNDS):
-            plain.append(driver.produce("plain", calls, PAYMENT_BYTES, CARDS, RATE)["p99"])
-            bare.append(driver.decide("payments", "velocity", calls, CARDS, RATE, with_ids=False))
-            once.append(driver.decide("payments", "velocity", calls, CARDS, RATE, with_ids=True))
+            plain.append(driver.produce("plain", calls, PAYMENT_BYTES, CARDS, rate)["p99"])
+            bare.append(driver.decide("payments", "velocity", calls, CARDS, rate, with_ids=False))
+            once.append(driver.decide("payments", "velocity", calls, CARDS, rate, with_ids=True))
     base = summarise("produce", plain)
     ratios = [summarise("decide", bare) / base, summarise("decide with ids", once) / base]
     report(f"so {listed(ratios, '.2f')} times")
-    return max(ratios) <= 3
+    return max(ratios)
+
+
+def latency(cluster: Cluster, scale: float) -> bool:
+    """at 1,000 calls a second, the p99 of `decide` is within three times that of a plain acknowledged produce"""
+    return ratio_at(RATE, SECONDS * scale, cluster) <= 3
+
+
+def unsaturated(cluster: Cluster, scale: float) -> bool:
+    """likewise at a quarter of that rate, which leaves the cores some room"""
+    return ratio_at(RATE // 4, SECONDS * scale, cluster) <= 3
 
 
 def beside_backtest(cluster: Cluster, scale: float) -> bool:
@@ -77,4 +87,4 @@ def beside_backtest(cluster: Cluster, scale: float) -> bool:
 
 
 if __name__ == "__main__":
-    sys.exit(main(__doc__, latency, beside_backtest))
+    sys.exit(main(__doc__, latency, unsaturated, beside_backtest))
