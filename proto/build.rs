@@ -2,9 +2,11 @@ use std::{env, error::Error, fs, path::PathBuf};
 
 use protox::prost::Message;
 
-const PUBLIC: [&str; 21] = [
+const PUBLIC: [&str; 24] = [
+    "cauce/v1/activity.proto",
     "cauce/v1/audit.proto",
     "cauce/v1/backups.proto",
+    "cauce/v1/capacity.proto",
     "cauce/v1/certificates.proto",
     "cauce/v1/cluster.proto",
     "cauce/v1/consumers.proto",
@@ -20,6 +22,7 @@ const PUBLIC: [&str; 21] = [
     "cauce/v1/quotas.proto",
     "cauce/v1/retries.proto",
     "cauce/v1/schemas.proto",
+    "cauce/v1/search.proto",
     "cauce/v1/state.proto",
     "cauce/v1/topics.proto",
     "cauce/v1/users.proto",

@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, fs, path::Path};
 
 use bytes::{Buf, BufMut, Bytes};
 use cauce_client::Client;
-use cauce_proto::v1::*;
+use cauce_proto::v1::{get_activity_request::Of, *};
 use futures_util::stream;
 use prost::Message;
 use prost_types::FileDescriptorSet;
@@ -47,6 +47,7 @@ fn methods(group: u64, queue: u64, topic: u64) -> Vec<(&'static str, Vec<u8>, St
         "Topics/ListTopics" ListTopicsRequest {};
         "Topics/DescribeTopic" DescribeTopicRequest { name: "x-in" } "any:topic:x-in";
         "Topics/FindHotKeys" FindHotKeysRequest { topic: "x-in" } READ_IN;
+        "Topics/SearchRecords" SearchRecordsRequest { topic: "x-in" } READ_IN;
         "Topics/AlterTopic" AlterTopicRequest { name: "x-in" } "manage:topic:x-in";
         "Topics/DeleteTopic" DeleteTopicRequest { name: "none" } "manage:topic:none";
         "Functions/PauseFunction" PauseFunctionRequest { name: "x-fn" } "write:function:x-fn";
@@ -81,6 +82,10 @@ fn methods(group: u64, queue: u64, topic: u64) -> Vec<(&'static str, Vec<u8>, St
         "Quotas/ListQuotas" ListQuotasRequest {} "any:cluster";
         "Cluster/DescribeCluster" DescribeClusterRequest {};
         "Cluster/GetClusterStatus" GetClusterStatusRequest {} "any:cluster";
+        "Cluster/GetActivity" GetActivityRequest { history_ms: 60_000_u32 };
+        "Cluster/GetActivity" GetActivityRequest { of: Of::Topic("x-in".into()) } "any:topic:x-in";
+        "Cluster/GetActivity" GetActivityRequest { of: Of::Group("x-fn".into()) } "any:function:x-fn";
+        "Cluster/PlanCapacity" PlanCapacityRequest {};
         "Cluster/VerifyCluster" VerifyClusterRequest { wait_ms: 1_u32 } "manage:cluster";
         "Cluster/AddBroker" AddBrokerRequest {} "manage:cluster";
         "Cluster/DrainBroker" DrainBrokerRequest {} "manage:cluster";
@@ -125,6 +130,7 @@ fn routes(token: &str) -> Vec<(&'static str, &str, Value, &'static str)> {
     let (none, given) = (Value::Null, |properties: Value| json!({"properties": properties}));
     vec![
         ("GET /openapi.json", "", none.clone(), ""),
+        ("GET /metrics", "", none.clone(), "read:cluster"),
         ("GET /clusters", "", none.clone(), ""),
         ("GET /clusters/{clusterId}", "", none.clone(), ""),
         ("GET certificates", "", none.clone(), "any:cluster"),
@@ -304,9 +310,10 @@ async fn every_rest_route_takes_a_good_token_and_its_rights() {
     let served = paths.flat_map(|(path, item)| {
         item.as_object().unwrap().keys().map(move |method| format!("{} {path}", method.to_uppercase()))
     });
-    let tried = table.iter().map(|(route, ..)| route.to_string()).chain(["GET /health".to_owned()]);
+    let probes = ["GET /health", "GET /ready"];
+    let tried = table.iter().map(|(route, ..)| route.to_string()).chain(probes.map(str::to_owned));
     assert_eq!(BTreeSet::from_iter(served.chain(["GET /openapi.json".to_owned()])), tried.collect());
-    assert_eq!(send(&mut cluster.curl(None, "GET /health", &Value::Null)).status, 204);
+    assert_eq!(probes.map(|probe| send(&mut cluster.curl(None, probe, &Value::Null)).status), [204; 2]);
 
     eventually("it expires", || cluster.json("user describe expired")["tokens"][0]["state"] == "expired");
     for (number, (route, id, body, needs)) in table.iter().enumerate() {

@@ -9,7 +9,7 @@ use std::{
 
 use serde_json::json;
 
-use crate::cluster::{BINARY, Cluster, eventually, guests, repository, succeeded};
+use crate::cluster::{BINARY, Cluster, eventually, repository, succeeded};
 
 #[test]
 fn topics_get_their_defaults_and_are_spread_evenly() {
@@ -134,15 +134,48 @@ fn the_benchmark_reads_back_what_it_wrote_and_cleans_up() {
     assert!(cluster.lines("topic list").is_empty());
 }
 
-/// The script itself checks that no payment is lost, and that the alerts are those it planted.
+/// The demo itself checks that no payment is lost, and that the alerts are those it planted.
 #[test]
-fn the_demo_runs() {
-    let dir = tempfile::tempdir().unwrap();
-    let cluster = dir.path().join("demo");
-    let mut demo = Command::new(repository().join("scripts/demo"));
-    let output =
-        demo.env("CAUCE", BINARY).env("CAUCE_GUESTS", guests()).env("CAUCE_DEMO_DIR", &cluster).output().unwrap();
-    let down = Command::new(BINARY).args(["dev", "down", "--dir"]).arg(&cluster).output().unwrap();
-    assert!(succeeded(output).contains("dev down"));
-    succeeded(down);
+fn the_demo_runs_in_an_empty_home_and_leaves_other_folders_alone() {
+    let home = tempfile::tempdir().unwrap();
+    let cauce = |line: &str| {
+        let mut command = Command::new(BINARY);
+        command.args(line.split(' ')).env_clear().env("HOME", home.path()).current_dir(&home).output().unwrap()
+    };
+    let (first, second, elsewhere) = (cauce("demo"), cauce("demo --json"), cauce("demo --dir .local"));
+    succeeded(cauce("dev down --dir .local/share/cauce/demo"));
+    assert!(succeeded(first).contains("ALERT  2025-03-01T01:40:07  card-9001  4 payments within a minute, $796.00"));
+    assert!(succeeded(second).contains(r#""alerts":5"#));
+    assert!(String::from_utf8_lossy(&elsewhere.stderr).contains("left alone"));
+}
+
+#[test]
+fn the_guest_that_the_demo_carries_is_current() {
+    succeeded(Command::new(repository().join("scripts/demo-guest")).arg("--check").output().unwrap());
+}
+
+#[test]
+fn a_mistyped_name_gets_a_suggestion_only_of_what_the_user_may_see() {
+    let cluster = Cluster::with_brokers(1);
+    cluster.create(&["payments"]);
+    cluster.deploy("velocity", "velocity", "--input payments");
+    cluster.fails("consume paymnets", &["Did you mean payments?"]);
+    cluster.fails("dlq list Velocity", &["Did you mean velocity?"]);
+    ["create ann", "grant ann read:topic:payment", "access ann --out ann"]
+        .iter()
+        .for_each(|it| drop(cluster.run(&format!("user {it}"))));
+    let refused = cluster.command("consume payment --context ann/context.toml").output().unwrap();
+    let said = String::from_utf8_lossy(&refused.stderr);
+    assert!(said.contains("no topic named") && !said.contains("payments"), "{said}");
+}
+
+#[test]
+fn no_command_minds_a_closed_pipe() {
+    let cluster = Cluster::with_brokers(1);
+    for line in ["--help", "completions bash", "topic list", "cluster status", "audit list", "plan --rate 1MB/s"] {
+        let (reader, writer) = std::io::pipe().unwrap();
+        drop(reader);
+        let status = cluster.command(line).stdout(writer.try_clone().unwrap()).stderr(writer).status().unwrap();
+        assert!(status.success(), "{line}: {status}");
+    }
 }

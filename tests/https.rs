@@ -15,7 +15,7 @@ pub struct Reply {
     pub status: u16,
     /// With names in lower case.
     pub headers: BTreeMap<String, String>,
-    /// Null if there is none.
+    /// Null if there is none, and a string if it is not JSON.
     pub body: Value,
 }
 
@@ -76,7 +76,11 @@ pub fn send(curl: &mut Command) -> Reply {
     let reply = Reply {
         status: head.split(' ').nth(1).unwrap().parse().unwrap(),
         headers: headers.collect(),
-        body: if body.is_empty() { Value::Null } else { serde_json::from_str(body).unwrap() },
+        body: match body {
+            "" => Value::Null,
+            text if head.contains("content-type: text/") => text.into(),
+            json => serde_json::from_str(json).unwrap(),
+        },
     };
     if reply.status >= 400 {
         assert_eq!(

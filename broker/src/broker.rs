@@ -18,11 +18,13 @@ use tokio::{
 };
 
 use crate::{
+    activity::Monitor,
     archive::Archive,
     budget::{Gauge, Room},
     catalog::{Catalog, METADATA_GROUP},
     ids::Ids,
     ledger::Mailboxes,
+    metrics::Instruments,
     modules::Modules,
     node::{Directory, NodeHandle},
     platform::Platform,
@@ -57,6 +59,8 @@ pub struct Broker {
     pub meters: Meters,
     pub refusals: Refusals,
     pub pacing: Pacing,
+    pub monitor: Monitor,
+    pub instruments: Instruments,
     /// The size of all outboxes here.
     pub outboxes: Gauge,
     pub produce_room: Room,
@@ -106,6 +110,8 @@ impl Broker {
             meters: Meters::default(),
             refusals: Refusals::default(),
             pacing: Pacing::default(),
+            monitor: Monitor::default(),
+            instruments: Instruments::new(),
             outboxes: Gauge::default(),
             produce_room: Room::new(budget.produce),
             fetch_room: Room::new(budget.fetch),

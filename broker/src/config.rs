@@ -76,9 +76,9 @@ pub struct Listen {
 
 impl Config {
     pub fn load(path: &Path) -> Result<Self> {
-        let text = fs::read_to_string(path).with_context(|| format!("cannot read the config {}", path.display()))?;
-        let mut config: Self =
-            toml::from_str(&text).with_context(|| format!("correct the config {}", path.display()))?;
+        let bytes = fs::read(path).with_context(|| format!("cannot read the config {}", path.display()))?;
+        let mut config: Self = toml::from_str(&cauce_record::text::decode(&bytes))
+            .with_context(|| format!("correct the config {}", path.display()))?;
         for (key, size, least) in [
             ("memory", Some(config.memory), ByteSize(Budget::BYTES_MIN)),
             ("disk_reserve", config.disk_reserve, ByteSize::mib(1)),

@@ -2,12 +2,14 @@
 //!
 //! `ARCHITECTURE.md` has the map of the modules.
 
+mod activity;
 mod address;
 mod archive;
 mod backup;
 pub mod bootstrap;
 mod broker;
 mod budget;
+mod capacity;
 mod catalog;
 mod clock;
 mod config;
@@ -23,6 +25,7 @@ mod kafka;
 mod kind;
 mod ledger;
 mod lobby;
+mod metrics;
 mod modules;
 mod node;
 mod objects;
@@ -53,6 +56,7 @@ mod tls;
 mod upkeep;
 
 pub use address::Address;
+pub use capacity::plan_capacity;
 pub use cauce_runtime::{Compiler, Registry, serve_compilation};
 pub use config::Config;
 pub use pki::{Application, files::write_private, is_pair};

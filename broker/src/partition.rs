@@ -55,6 +55,8 @@ pub struct Bounds {
     pub tide: Tide,
     /// How many records it has ever taken whose key belonged in another partition.
     pub misplaced: u64,
+    /// The size of all the entries that it has ever taken.
+    pub bytes_appended: u64,
 }
 
 impl Bounds {
@@ -214,7 +216,19 @@ impl Partition {
             ..state.clone()
         };
         let (
-            Bounds { start, local_start, archived, end, compaction, cleaning, ids_first, ids_last, tide, misplaced },
+            Bounds {
+                start,
+                local_start,
+                archived,
+                end,
+                compaction,
+                cleaning,
+                ids_first,
+                ids_last,
+                tide,
+                misplaced,
+                bytes_appended,
+            },
             writers,
         ) = (self.bounds, self.writers.iter().map(named).collect());
         PartitionState {
@@ -231,6 +245,7 @@ impl Partition {
             woken_at: self.pledges.woken_at,
             tide: Some(tide),
             misplaced,
+            bytes_appended,
         }
     }
 
@@ -250,6 +265,7 @@ impl Partition {
                 ids_last,
                 tide: tide.unwrap_or_default(),
                 misplaced,
+                bytes_appended: state.bytes_appended,
             },
             writers: writers.collect(),
             pledges: Pledges::new(pledges, woken_at),

@@ -15,6 +15,14 @@ const BALLAST_BYTES_MAX: u64 = 16 << 20;
 /// How often the free bytes are reported while the state stays the same.
 const REPORT_INTERVAL: Duration = Duration::from_secs(1);
 
+/// A disk at one moment. Sizes are in bytes.
+#[derive(Clone, Copy, Default)]
+pub struct Fill {
+    pub state: DiskState,
+    pub space: Space,
+    pub reserve: u64,
+}
+
 /// Its calls block.
 pub struct Reserve {
     disk: Arc<dyn Disk>,
@@ -31,9 +39,9 @@ impl Reserve {
         Self { disk, dir, bytes, state: DiskState::Unspecified, reported: None }
     }
 
-    /// Measures the disk, and drops or restores the ballast to suit. Also returns the free bytes.
-    pub fn measure(&mut self) -> (DiskState, u64) {
-        let Ok(space) = self.disk.space(&self.dir) else { return (self.state, 0) };
+    /// Measures the disk, and drops or restores the ballast to suit.
+    pub fn measure(&mut self) -> Fill {
+        let Ok(space) = self.disk.space(&self.dir) else { return Fill { state: self.state, ..Fill::default() } };
         let reserve = size(self.bytes, space);
         let state = match space.free {
             free if free < reserve / 2 => DiskState::Exhausted,
@@ -50,16 +58,16 @@ impl Reserve {
                 tracing::warn!(%error, "cannot change the disk's ballast");
             }
         }
-        (state, space.free)
+        Fill { state, space, reserve }
     }
 
     /// The same, unless there is nothing new to say.
-    pub fn news(&mut self) -> Option<(DiskState, u64)> {
-        let (state, bytes_free) = self.measure();
+    pub fn news(&mut self) -> Option<Fill> {
+        let fill @ Fill { state, .. } = self.measure();
         self.reported.take_if(|(last, at)| *last != state || at.elapsed() >= REPORT_INTERVAL);
         self.reported.is_none().then(|| {
             self.reported = Some((state, Instant::now()));
-            (state, bytes_free)
+            fill
         })
     }
 

@@ -12,7 +12,7 @@ use tokio_util::{sync::CancellationToken, task::TaskTracker};
 use tonic_health::{ServingStatus, server::HealthReporter};
 
 use crate::{
-    Config,
+    Config, activity,
     broker::blocking,
     clock::{Clock, SystemClock},
     evidence::Vault,
@@ -65,6 +65,7 @@ pub async fn run(config: Config, shutdown: impl Future<Output = ()>) -> Result<E
     let (mut threads, mut background) = (loops.start()?, JoinSet::new());
     background.spawn(upkeep::run(broker.clone()));
     background.spawn(pki::keep(broker.clone()).map(|never| match never {}));
+    background.spawn(activity::keep_history(broker.clone()).map(|never| match never {}));
     let peer_api = grpc::server().serve_with_incoming(peer::service(broker.clone()), peers);
     background.spawn(async { peer_api.await.map_or_else(Into::into, |()| anyhow!("the peer listener ended")) });
     let (health, calls, closing) = (HealthReporter::new(), TaskTracker::new(), CancellationToken::new());
@@ -78,7 +79,8 @@ pub async fn run(config: Config, shutdown: impl Future<Output = ()>) -> Result<E
         calls.clone(),
         closing.clone().cancelled_owned(),
     )?);
-    tokio::spawn(rest::serve(broker.clone(), http_listener, calls.clone(), closing.clone()));
+    let leaving = CancellationToken::new();
+    tokio::spawn(rest::serve(broker.clone(), http_listener, calls.clone(), leaving.clone(), closing.clone()));
     tracing::info!(id = config.id, cluster = config.cluster_id, grpc = %config.listen.grpc, "serving");
 
     let trouble = tokio::select! {
@@ -93,6 +95,7 @@ pub async fn run(config: Config, shutdown: impl Future<Output = ()>) -> Result<E
     }
 
     tracing::info!("handing over leadership");
+    leaving.cancel();
     grpc::report_health(&health, ServingStatus::NotServing).await;
     let _unrecorded = timeout(DRAIN_TIME_MAX, broker.flush_refusals()).await;
     if timeout(HANDOVER_TIME_MAX, broker.node.leave()).await.is_err() {

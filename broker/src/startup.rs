@@ -88,17 +88,16 @@ pub async fn prepare_restart(platform: &Arc<Platform>, error: anyhow::Error) -> 
 /// Also gives up the ballast, if so.
 async fn is_out_of_room(platform: &Platform) -> bool {
     let mut reserve = Reserve::new(platform);
-    blocking(move || Ok::<_, Error>(reserve.measure().0)).await == Ok(DiskState::Exhausted)
+    blocking(move || Ok::<_, Error>(reserve.measure().state)).await == Ok(DiskState::Exhausted)
 }
 
 /// `None` once it has mended one thing, after which the folder is looked at afresh.
 async fn attempt(platform: &Arc<Platform>) -> Result<Option<(Arc<Broker>, Loops)>> {
     let (opener, mut reserve) = (platform.clone(), Reserve::new(platform));
-    let ((disk, bytes_free), found, reserve) =
-        blocking(move || anyhow::Ok((reserve.measure(), examine(&opener)?, reserve))).await?;
+    let (fill, found, reserve) = blocking(move || anyhow::Ok((reserve.measure(), examine(&opener)?, reserve))).await?;
     match found {
         Found::Whole { mut node, storage, incarnation } => {
-            node.set_disk(disk, bytes_free);
+            node.set_disk(fill);
             let (reader, database) = (storage.reader(), node.database().clone());
             let (loops, handle) = Loops::new(*node, storage, reserve, platform);
             return Ok(Some((Broker::new(platform.clone(), incarnation, handle, reader, database).into(), loops)));

@@ -44,6 +44,10 @@ impl Target {
         }
     }
 
+    pub fn is_chosen(&self) -> bool {
+        self.context.is_some() || self.path().is_ok()
+    }
+
     pub fn load(&self) -> Result<Context> {
         Ok(Context::load(self.path()?)?)
     }

@@ -1,15 +1,19 @@
 //! The one binary: a broker, and the command line for a cluster of them.
 
+mod apply;
 mod args;
 mod backtest;
 mod backup;
 mod commands;
 mod contexts;
 mod credentials;
+mod demo;
 mod dev;
 mod emitted;
 mod export;
+mod help;
 mod input;
+mod logging;
 mod memory;
 mod output;
 mod record_json;
@@ -22,7 +26,7 @@ use std::{
 
 use anyhow::Result;
 use cauce_broker::{Compiler, serve_compilation};
-use clap::{Parser, Subcommand};
+use clap::{FromArgMatches, Parser, Subcommand};
 use commands::{
     audit, bench, broker, cert, cluster, consume, context, dlq, function, group, produce, quota, schema, state, token,
     topic, user,
@@ -35,7 +39,7 @@ use output::Output;
 #[command(
     name = "cauce",
     version,
-    after_help = "Begin with `cauce dev up`, which starts three brokers on this machine."
+    after_help = "Begin with `cauce demo`, or with `cauce dev up`, which starts three brokers on this machine."
 )]
 struct Cli {
     /// The cluster to use: a context's name, or the path of its file
@@ -47,15 +51,16 @@ struct Cli {
     /// Why you make this change, for the audit trail
     #[arg(long, global = true, value_name = "TEXT")]
     reason: Option<String>,
-    /// The least severe log messages to print [default: info for a broker, else warn]
-    #[arg(long, global = true, env = "CAUCE_LOG", value_name = "LEVEL")]
-    log: Option<tracing::Level>,
+    #[command(flatten)]
+    logging: logging::Args,
     #[command(subcommand)]
     command: Command,
 }
 
 #[derive(Subcommand)]
 enum Command {
+    /// Start three brokers, catch card fraud, kill a broker, and check that nothing was lost
+    Demo(demo::Args),
     /// Run a cluster on this machine, for development
     #[command(subcommand)]
     Dev(commands::dev::Command),
@@ -105,6 +110,12 @@ enum Command {
     /// Name the clusters that you use, with your credentials for each
     #[command(subcommand)]
     Context(context::Command),
+    /// Print a link that signs you in to the web console
+    Console(commands::console::Args),
+    /// Bring topics, schemas, users and functions into line with a file
+    Apply(apply::Args),
+    /// Work out the disk and partitions that a load needs, and whether it fits
+    Plan(commands::plan::Args),
     /// Measure throughput and latency on a scratch topic
     Bench(bench::Args),
     /// Create a cluster, or check it as a whole
@@ -115,22 +126,17 @@ enum Command {
     Backup(commands::backup::Command),
     /// Run one broker in the foreground, or add, drain, remove or replace one
     Broker(broker::Args),
+    /// Print the script that completes this program's arguments in a shell
+    Completions { shell: clap_complete::Shell },
 }
 
 fn main() {
     if env::args_os().nth(1).is_some_and(|first| first == Compiler::ARGUMENT) {
         exit(serve_compilation().unwrap_or(1));
     }
-    let cli = Cli::parse();
-    let serves = matches!(cli.command, Command::Broker(broker::Args { config: Some(_), .. }));
-    let level = if serves { tracing::Level::INFO } else { tracing::Level::WARN };
-    let ansi = io::IsTerminal::is_terminal(&io::stderr());
-    tracing_subscriber::fmt()
-        .with_writer(io::stderr)
-        .with_ansi(ansi)
-        .with_target(false)
-        .with_max_level(cli.log.unwrap_or(level))
-        .init();
+    let cli = Cli::from_arg_matches(&help::command().get_matches()).unwrap_or_else(|error| error.exit());
+    let logging = cli.logging;
+    logging.start(matches!(cli.command, Command::Broker(broker::Args { config: Some(_), .. })));
 
     let result = tokio::runtime::Runtime::new().map_err(Into::into).and_then(|runtime| {
         // The command runs on this thread and not on a worker, so it may block on files and the terminal.
@@ -139,7 +145,7 @@ fn main() {
         result
     });
     let failure = result.err().filter(|error| !error.is::<output::Closed>());
-    exit(failure.inspect(|error| output::note(format_args!("error: {error:#}"))).is_some().into())
+    exit(failure.inspect(|error| logging.report(error)).is_some().into())
 }
 
 /// Skips the destructors of C libraries that an ordinary exit runs. They abort the process if another thread is still inside
@@ -155,6 +161,7 @@ async fn run(Cli { context, json, reason, command, .. }: Cli) -> Result<()> {
     let target = Target { context: context.filter(|context| !context.is_empty()), reason: reason.unwrap_or_default() };
     let out = Output { json };
     match command {
+        Command::Demo(args) => demo::run(args, out).await,
         Command::Dev(command) => commands::dev::run(command, &target, out).await,
         Command::Topic(command) => topic::run(command, &target.connect().await?, out).await,
         Command::Produce(args) => produce::run(args, &target, out).await,
@@ -173,6 +180,10 @@ async fn run(Cli { context, json, reason, command, .. }: Cli) -> Result<()> {
         Command::Audit(command) => audit::run(command, &target, out).await,
         Command::Quota(command) => quota::run(command, &target.connect().await?, out).await,
         Command::Context(command) => context::run(command, out),
+        Command::Console(args) => commands::console::run(args, &target, out).await,
+        Command::Apply(args) => apply::run(args, &target, out).await,
+        Command::Plan(args) => commands::plan::run(args, &target, out).await,
+        Command::Completions { shell } => help::completions(shell),
         Command::Bench(args) => bench::run(args, &target.connect().await?, out).await,
         Command::Cluster(command) => cluster::run(command, &target, out).await,
         Command::Backup(command) => commands::backup::run(command, &target, out).await,

@@ -3,6 +3,7 @@
 use std::{
     fmt::{self, Display},
     io::{self, ErrorKind, IsTerminal, Write},
+    path::Path,
 };
 
 use anyhow::{Result, bail, ensure};
@@ -84,9 +85,31 @@ pub fn inert(text: &str) -> String {
     escaped
 }
 
+/// For a shell.
+pub fn quoted(path: &Path) -> String {
+    format!("'{}'", path.display().to_string().replace('\'', r"'\''"))
+}
+
 /// Milliseconds since 1970, in ISO 8601.
 pub fn time(milliseconds: i64) -> String {
     Timestamp::from_millisecond(milliseconds).map_or(milliseconds.to_string(), |time| format!("{time:.3}"))
+}
+
+/// A duration in milliseconds, exactly and as it could be typed. A negative one is for ever.
+pub fn span(milliseconds: i64) -> String {
+    let units = [("d", 86_400_000), ("h", 3_600_000), ("m", 60_000), ("s", 1000), ("ms", 1)];
+    if milliseconds < 0 { "forever".to_owned() } else { in_whole_units(milliseconds, &units) }
+}
+
+/// Likewise a number of bytes.
+pub fn size(bytes: i64) -> String {
+    let units = [("TiB", 1 << 40), ("GiB", 1 << 30), ("MiB", 1 << 20), ("KiB", 1 << 10), ("B", 1)];
+    if bytes < 0 { "unlimited".to_owned() } else { in_whole_units(bytes, &units) }
+}
+
+fn in_whole_units(amount: i64, units: &[(&str, i64)]) -> String {
+    let found = units.iter().find(|(_, unit)| amount >= *unit && amount % unit == 0);
+    found.map_or(amount.to_string(), |(name, unit)| format!("{}{name}", amount / unit))
 }
 
 /// Such as "1 record" or "2 records".

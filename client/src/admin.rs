@@ -47,6 +47,12 @@ macro_rules! topic_settings {
     };
     ($builder:ident { $($(#[$doc:meta])* $name:ident: $kind:ty;)* }) => {
         impl $builder {
+            /// Changes nothing, and only says what would happen.
+            pub fn dry_run(mut self, is_dry: bool) -> Self {
+                self.0.dry_run = is_dry;
+                self
+            }
+
             /// Replaces all that has been set.
             pub fn settings(mut self, settings: TopicSettings) -> Self {
                 self.0.settings = Some(settings);
@@ -103,6 +109,14 @@ impl Client {
 
     pub async fn cluster_status(&self) -> Result<ClusterStatus> {
         call!(self, Always, ClusterClient.get_cluster_status(GetClusterStatusRequest {}))
+    }
+
+    pub async fn activity(&self, request: GetActivityRequest) -> Result<Activity> {
+        call!(self, Always, ClusterClient.get_activity(request))
+    }
+
+    pub async fn plan_capacity(&self, request: PlanCapacityRequest) -> Result<CapacityPlan> {
+        call!(self, Always, ClusterClient.plan_capacity(request))
     }
 
     /// `wait` is for repairs and moves that are under way. Problems are in the response, and are no error.
@@ -165,6 +179,10 @@ impl Client {
 
     pub async fn find_hot_keys(&self, request: FindHotKeysRequest) -> Result<FindHotKeysResponse> {
         call!(self, Always, TopicsClient.find_hot_keys(request))
+    }
+
+    pub async fn search_records(&self, request: SearchRecordsRequest) -> Result<SearchRecordsResponse> {
+        call!(self, Always, TopicsClient.search_records(request))
     }
 
     pub async fn set_quota(&self, quota: Quota) -> Result<()> {

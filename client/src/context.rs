@@ -48,8 +48,9 @@ impl Context {
         let unusable = |cause: &dyn ToString| {
             Error::invalid(format_args!("cannot use the context {}: {}", path.display(), cause.to_string()))
         };
-        let text = fs::read_to_string(path).map_err(|error| unusable(&error))?;
-        let mut context: Self = toml::from_str(&text).map_err(|error| unusable(&error))?;
+        let bytes = fs::read(path).map_err(|error| unusable(&error))?;
+        let mut context: Self =
+            toml::from_str(&cauce_record::text::decode(&bytes)).map_err(|error| unusable(&error))?;
         for relative in [&mut context.ca, &mut context.cert, &mut context.key] {
             *relative = path.with_file_name("").join(&relative);
         }

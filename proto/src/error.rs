@@ -51,6 +51,11 @@ impl Error {
         Self { subject: Some(subject), ..self }
     }
 
+    /// Adds to its message.
+    pub fn and(self, more: impl fmt::Display) -> Self {
+        Self { message: format!("{}{more}", self.message), ..self }
+    }
+
     /// Which part of the request is at fault, where the reason alone does not say.
     pub fn subject(&self) -> Option<Subject> {
         self.subject

@@ -8,6 +8,7 @@ pub mod limits;
 pub mod partitioner;
 mod record;
 mod snappy;
+pub mod text;
 mod varint;
 
 pub use batch::{Batch, Producer, Records};

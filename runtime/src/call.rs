@@ -12,7 +12,7 @@ use foldhash::fast::RandomState;
 
 use crate::{
     Cause, Deployment, Effects, Emitted, Fault, Key, LINEAGE_HEADER, Run, StateView, TimerChange, Unreadable, Value,
-    tidy,
+    tidy, trace,
 };
 
 /// All that one call returns and writes, and so all that one event may cause.
@@ -140,7 +140,7 @@ impl<'a> Call<'a> {
         Ok(Effects { bytes: effects.bytes + self.buffer.len(), ..effects })
     }
 
-    /// Gives an output the form that its topic's schema wants, and its lineage.
+    /// Gives an output the form that its topic's schema wants, its lineage and its trace.
     fn complete(
         &self,
         record: &mut Record,
@@ -157,6 +157,7 @@ impl<'a> Call<'a> {
         if let Some(lineage) = &deployment.lineage {
             lineage.mark(record, self.run.partition, event.map(|event| &self.run.events[event]));
         }
+        event.into_iter().for_each(|event| trace::carry(&self.run.events[event].record, record));
         record.validate().map_err(bad)
     }
 

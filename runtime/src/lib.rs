@@ -14,6 +14,7 @@ mod lineage;
 mod logs;
 mod runtime;
 mod sandbox;
+mod trace;
 mod wasi;
 
 pub use call::EFFECTS_BYTES_MAX;

@@ -15,6 +15,8 @@ const POINT_BYTES: usize = 44;
 pub(crate) const POINT_SPACING_BYTES: u64 = 16 << 10;
 
 /// Points wait in memory until they span this much, so that a log that grows slowly has one file to write out and not two.
+/// The most that an index takes for each byte of its segment.
+pub const INDEX_SHARE: f64 = POINT_BYTES as f64 / POINT_SPACING_BYTES as f64;
 const STAGED_SPAN_BYTES_MAX: u64 = 8 * POINT_SPACING_BYTES;
 
 /// A place between two entries of a segment. Each field only grows from one point to the next.

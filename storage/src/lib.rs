@@ -22,7 +22,7 @@ pub use disk::{Access, Disk, DiskFile, OsDisk, Space};
 pub use draft::{LogDraft, Rewrite};
 pub use entry::{ENTRY_BYTES_MAX, Entry, Envelope};
 pub use error::{Error, Result};
-pub use index::Seek;
+pub use index::{INDEX_SHARE, Seek};
 pub use reader::Reader;
 pub use scrub::{Scrubbed, Wound};
 pub use shelf::Extent;

@@ -30,7 +30,10 @@ use tokio::sync::MutexGuard;
 pub use brokers::{BROKERS_MAX, check_addresses};
 pub use groups::{check_kafka_name, check_kind};
 pub use shadows::shadow_of;
-pub use topics::{OWN_PREFIX, PARTITIONS_DEFAULT, REPLICAS_DEFAULT, check_writable, with_defaults};
+pub use topics::{
+    OWN_PREFIX, PARTITIONS_DEFAULT, PARTITIONS_MAX, REPLICAS_DEFAULT, RETENTION_MS_DEFAULT, check_writable,
+    with_defaults,
+};
 
 use crate::{
     broker::Broker,
@@ -109,6 +112,11 @@ pub async fn execute(broker: &Broker, command: Command) -> Result<CommandResult>
     edit.commit().await.map(|()| result)
 }
 
+/// How many Raft groups the cluster has room for. The brokers are taken to have the same limits.
+pub fn groups_max(broker: &Broker) -> usize {
+    GROUPS_MAX.min(Files::new(&broker.platform.tuning.budget).groups)
+}
+
 /// Of the commands with which a caller could keep what is being taken from it.
 fn needs_to_give_access(command: &Kind) -> Vec<Need> {
     match command {
@@ -149,15 +157,13 @@ impl<'a> Edit<'a> {
         let _turn = broker.control.lock().await;
         let session = Session::open(&broker.node, METADATA_GROUP).await?;
         let catalog = broker.catalog();
-        // The brokers are taken to have the same limits.
-        let groups_max = GROUPS_MAX.min(Files::new(&broker.platform.tuning.budget).groups);
         let (cluster, now) = (catalog.cluster.clone(), broker.platform.clock.now());
         Ok(Self {
             cluster,
             catalog,
             session,
             changes: Changes::new(),
-            groups_max,
+            groups_max: groups_max(broker),
             now,
             deed: None,
             is_dry_run: false,

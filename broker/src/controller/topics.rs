@@ -14,8 +14,9 @@ use crate::{broker::Broker, catalog, placement};
 
 const HOUR_MS: i64 = 60 * 60 * 1000;
 pub const PARTITIONS_DEFAULT: u32 = 3;
-const PARTITIONS_MAX: u32 = 4096;
+pub const PARTITIONS_MAX: u32 = 4096;
 pub const REPLICAS_DEFAULT: u32 = 3;
+pub const RETENTION_MS_DEFAULT: i64 = 7 * 24 * HOUR_MS;
 /// As in Kafka.
 const SEGMENT_BYTES_MIN: u64 = 14;
 const SEGMENT_BYTES_MAX: u64 = 1 << 40;
@@ -175,7 +176,7 @@ pub fn with_defaults(id: u64, name: String, never_expires: bool) -> TopicRecord 
         id,
         name,
         partitions: Vec::new(),
-        retention_ms: if never_expires { -1 } else { 7 * 24 * HOUR_MS },
+        retention_ms: if never_expires { -1 } else { RETENTION_MS_DEFAULT },
         retention_bytes: -1,
         segment_bytes: 1 << 30,
         compact: false,

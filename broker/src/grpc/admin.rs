@@ -36,6 +36,7 @@ translate!(Topics {
     list_topics(ListTopicsRequest) -> ListTopicsResponse, repeatable;
     describe_topic(DescribeTopicRequest) -> DescribeTopicResponse, repeatable;
     find_hot_keys(FindHotKeysRequest) -> FindHotKeysResponse, repeatable;
+    search_records(SearchRecordsRequest) -> SearchRecordsResponse, repeatable;
     alter_topic(AlterTopicRequest) -> AlterTopicResponse;
     delete_topic(DeleteTopicRequest) -> DeleteTopicResponse;
 });
@@ -103,6 +104,8 @@ translate!(Quotas {
 translate!(Cluster {
     describe_cluster(DescribeClusterRequest) -> DescribeClusterResponse;
     get_cluster_status(GetClusterStatusRequest) -> ClusterStatus;
+    get_activity(GetActivityRequest) -> Activity, repeatable;
+    plan_capacity(PlanCapacityRequest) -> CapacityPlan;
     verify_cluster(VerifyClusterRequest) -> VerifyClusterResponse;
     add_broker(AddBrokerRequest) -> AddBrokerResponse;
     drain_broker(DrainBrokerRequest) -> DrainBrokerResponse;

@@ -203,6 +203,11 @@ impl Draft<'_> {
     }
 }
 
+/// An error without its numbers, which are mostly particular to one record.
+pub fn cause_of(error: &str) -> String {
+    error.replace(|character: char| character.is_ascii_digit(), "")
+}
+
 fn matches(filter: &DeadLetterFilter, Origin { partition, offset, .. }: Origin, letter: &DeadLetter) -> bool {
     let key = letter.record.as_ref().and_then(|record| record.key.as_ref());
     filter.topic.as_ref().is_none_or(|topic| *topic == letter.topic)
@@ -210,6 +215,7 @@ fn matches(filter: &DeadLetterFilter, Origin { partition, offset, .. }: Origin, 
         && (filter.offset_min.unwrap_or(0)..=filter.offset_max.unwrap_or(u64::MAX)).contains(&offset)
         && filter.key.as_ref().is_none_or(|wanted| key == Some(wanted))
         && filter.error.as_ref().is_none_or(|text| letter.error.contains(text))
+        && filter.cause.as_ref().is_none_or(|like| cause_of(like) == cause_of(&letter.error))
         && (filter.since.unwrap_or(i64::MIN)..filter.until.unwrap_or(i64::MAX)).contains(&letter.failed_at)
         && filter.version.is_none_or(|version| version == letter.version)
 }

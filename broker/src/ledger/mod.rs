@@ -27,7 +27,7 @@ use prost::Message;
 pub use courier::Courier;
 pub use desk::{Books, Desk, EMBARGO_TIME_MAX, Event, due, while_leading};
 pub use draft::{Draft, Sequel};
-pub use letters::{Burial, is_full, obstacle};
+pub use letters::{Burial, cause_of, is_full, obstacle};
 pub use mail::{Mailboxes, Reply};
 pub use reader::Reader;
 

@@ -221,8 +221,8 @@ impl DiskLoop {
     }
 
     pub async fn watch_space(&mut self) {
-        if let Some((state, bytes_free)) = self.reserve.news() {
-            let _stopped = self.events.send(Event::Visit(Box::new(move |node| node.set_disk(state, bytes_free)))).await;
+        if let Some(fill) = self.reserve.news() {
+            let _stopped = self.events.send(Event::Visit(Box::new(move |node| node.set_disk(fill)))).await;
         }
     }
 }

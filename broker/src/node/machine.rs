@@ -37,6 +37,7 @@ impl Machine {
             Self::Store(store) => store.apply(entry),
             Self::Partition { applied, changed, .. } => {
                 *changed = true;
+                applied.bounds.bytes_appended += entry.size() as u64;
                 applied.apply(entry.index, &entry.envelope).map(|()| Applied::Writes(None))
             }
         }

@@ -35,6 +35,7 @@ use roster::Halted;
 use crate::{
     catalog::{Catalog, METADATA_GROUP, Role},
     placement,
+    reserve::Fill,
     store::{Database, Patch},
 };
 
@@ -100,8 +101,7 @@ pub struct Node {
     database: Arc<Database>,
     directory: Arc<Directory>,
     store_segment_bytes: u64,
-    disk: DiskState,
-    disk_bytes_free: u64,
+    disk: Fill,
     /// The tick at which each peer last said how its disk is.
     heard: BTreeMap<BrokerId, u64>,
     ticks: u64,
@@ -142,7 +142,7 @@ impl Node {
         for message in messages {
             let group = message.group;
             // Its leader sends it again, as it would after a loss.
-            if self.disk == DiskState::Exhausted && group != METADATA_GROUP && message.has_payload() {
+            if self.disk.state == DiskState::Exhausted && group != METADATA_GROUP && message.has_payload() {
                 continue;
             }
             if let Err(error) = self.host.handle_message(from, message) {
@@ -152,13 +152,12 @@ impl Node {
     }
 
     pub fn condition(&self) -> Condition {
-        Condition { unfit: self.host.is_unfit(), disk: self.disk.into() }
+        Condition { unfit: self.host.is_unfit(), disk: self.disk.state.into() }
     }
 
-    pub fn set_disk(&mut self, state: DiskState, bytes_free: u64) {
-        self.disk_bytes_free = bytes_free;
-        if std::mem::replace(&mut self.disk, state) != state {
-            self.directory.disks.write().insert(self.id, state);
+    pub fn set_disk(&mut self, fill: Fill) {
+        if std::mem::replace(&mut self.disk, fill).state != fill.state {
+            self.directory.disks.write().insert(self.id, fill.state);
         }
     }
 
@@ -220,7 +219,7 @@ impl Node {
         self.replicas.get_mut(&group)?.take_mark(index)
     }
 
-    /// All but the count of repairs.
+    /// The part of a report that the node knows.
     pub fn report(&self) -> cauce_proto::internal::Report {
         let running = self.replicas.iter().map(|(&group, replica)| (group, replica.id, replica.applied()));
         let halted = self.halted.iter().map(|(&group, halted)| (group, halted.replica, 0));
@@ -231,12 +230,13 @@ impl Node {
             applied,
             need: self.directory.need(group).map(|need| need.cause.to_string()),
         });
-        let (disk, disk_bytes_free, elections) = (self.disk.into(), self.disk_bytes_free, self.elections);
         cauce_proto::internal::Report {
             replicas: replicas.collect(),
-            disk,
-            disk_bytes_free,
-            elections,
+            disk: self.disk.state.into(),
+            disk_bytes: self.disk.space.total,
+            disk_bytes_free: self.disk.space.free,
+            disk_bytes_reserved: self.disk.reserve,
+            elections: self.elections,
             ..Default::default()
         }
     }
@@ -306,7 +306,7 @@ impl Node {
                     )),
                 }
             }
-            Some(Role::Task(..) | Role::Coordinator(..)) if self.disk == DiskState::Exhausted => {
+            Some(Role::Task(..) | Role::Coordinator(..)) if self.disk.state == DiskState::Exhausted => {
                 Err(Error::unavailable("the disk is full"))
             }
             _ => Ok(()),

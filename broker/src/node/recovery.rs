@@ -11,7 +11,7 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use anyhow::{Context, Result, ensure};
-use cauce_proto::{internal::PartitionState, v1::DiskState};
+use cauce_proto::internal::PartitionState;
 use cauce_replication::{BrokerId, GroupId, Host, Remains};
 use cauce_storage::{Entry, LogState, Seek, Storage};
 use prost::Message;
@@ -55,8 +55,7 @@ impl Node {
             database,
             directory: Arc::new(Directory::default()),
             store_segment_bytes,
-            disk: DiskState::Unspecified,
-            disk_bytes_free: 0,
+            disk: Default::default(),
             heard: BTreeMap::new(),
             ticks: 0,
             elections: 0,

@@ -12,12 +12,21 @@ use futures_util::future::join_all;
 
 use crate::{
     broker::{Broker, blocking},
+    catalog::Catalog,
     pki::{self, Trust},
 };
 
 impl Broker {
     pub async fn list_certificates(&self, request: ListCertificatesRequest) -> Result<ListCertificatesResponse> {
-        let (catalog, now) = (self.catalog_confirmed().await?, self.platform.clock.now());
+        Ok(self.certificates(&*self.catalog_confirmed().await?, request).await)
+    }
+
+    pub(super) async fn certificates(
+        &self,
+        catalog: &Catalog,
+        request: ListCertificatesRequest,
+    ) -> ListCertificatesResponse {
+        let now = self.platform.clock.now();
         let (mut certificates, mut silent_brokers) =
             (Vec::from_iter(catalog.trust.describe_authorities(now)), Vec::new());
         let ask = |id| async move { (id, self.poll(id, CertificateRequest {}).await) };
@@ -34,7 +43,7 @@ impl Broker {
             certificates.retain(|it| it.expires_at <= horizon && it.revoked_at.is_none() && !it.superseded);
         }
         certificates.sort_by_key(|certificate| certificate.expires_at);
-        Ok(ListCertificatesResponse { certificates, policy: Some(catalog.trust.policy()), silent_brokers })
+        ListCertificatesResponse { certificates, policy: Some(catalog.trust.policy()), silent_brokers }
     }
 
     pub async fn set_certificate_policy(

@@ -70,7 +70,7 @@ impl Broker {
         Some(self.whole_replica(group)?.progress().ok()?.bounds)
     }
 
-    fn whole_replica(&self, group: GroupId) -> Option<Published> {
+    pub fn whole_replica(&self, group: GroupId) -> Option<Published> {
         self.directory().replica(group).filter(|_| self.directory().need(group).is_none())
     }
 

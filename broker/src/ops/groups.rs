@@ -42,7 +42,7 @@ impl Broker {
     }
 }
 
-pub(super) fn describe(catalog: &Catalog, group: &Group) -> v1::Group {
+pub fn describe(catalog: &Catalog, group: &Group) -> v1::Group {
     let (kind, retries) = match group {
         Group::Function(function) => (GroupKind::Function, Some(Retries::of(function.retries).into())),
         Group::Outside(group) => (group.retries.map_or(GroupKind::Consumers, |_| GroupKind::Queue), group.retries),

@@ -42,40 +42,7 @@ impl Broker {
         let standings = self.standings(group).await?;
         let firsts = places(&standings).map(|(place, progress)| (place, Some(progress.offset)));
         let (inputs, now) = (self.inspect_places(&catalog, firsts.collect()).await?, self.platform.clock.now());
-
-        let sum = |part: fn(Tally) -> u64| standings.iter().filter_map(|standing| standing.tally).map(part).sum();
-        let mut response = DescribeGroupResponse {
-            group: Some(groups::describe(&catalog, group)),
-            dead_letters: sum(|tally| tally.letters),
-            replays: sum(|tally| tally.replays),
-            dead_letters_replayed: sum(|tally| tally.replayed),
-            dead_letters_discarded: sum(|tally| tally.discarded),
-            skipped: sum(|tally| tally.skipped),
-            dead_letters_superseded: sum(|tally| tally.superseded),
-            has_kafka_clients: standings.iter().any(|standing| standing.has_kafka_clients),
-            ..DescribeGroupResponse::default()
-        };
-        for Standing { tally, partitions, members, task, .. } in standings {
-            response.tasks.extend(task);
-            response.members.extend(members);
-            for partition in partitions {
-                let input = inputs.get(&place_of(&partition)).cloned().unwrap_or_default();
-                response.partitions.push(with_lag(partition, input, tally.unwrap_or_default(), now));
-            }
-        }
-        let (partitions, kind) = (response.partitions.iter(), response.group.as_ref().map(|group| group.kind()));
-        let state = match kind {
-            _ if partitions.clone().any(|partition| partition.paused.is_some()) => GroupState::Paused,
-            Some(GroupKind::Consumers) if response.members.is_empty() => GroupState::Empty,
-            _ => GroupState::Running,
-        };
-        Ok(DescribeGroupResponse {
-            state: state.into(),
-            lag: partitions.clone().map(|partition| partition.lag).sum(),
-            lag_ms: partitions.clone().map(|partition| partition.lag_ms).max().unwrap_or(0),
-            expired_unread: partitions.fold(0, |sum, partition| partition.expired_unread.saturating_add(sum)),
-            ..response
-        })
+        Ok(progress_of(&catalog, group, standings, |place| inputs.get(&place).cloned(), now))
     }
 
     pub async fn wait_for_group(&self, request: WaitForGroupRequest) -> Result<WaitForGroupResponse> {
@@ -172,6 +139,49 @@ impl Broker {
             |(place, offset)| Some((place, InspectRequest { group: catalog.partition(place).ok()?.group, offset }));
         let (places, requests): (Vec<_>, _) = places.into_iter().filter_map(request).unzip();
         Ok(places.into_iter().zip(self.inspect_all(requests).await?).collect())
+    }
+}
+
+/// A group's standings, set against the partitions that it reads.
+pub fn progress_of(
+    catalog: &Catalog,
+    group: &Group,
+    standings: Vec<Standing>,
+    input_at: impl Fn(Place) -> Option<Inspection>,
+    now: i64,
+) -> DescribeGroupResponse {
+    let sum = |part: fn(Tally) -> u64| standings.iter().filter_map(|standing| standing.tally).map(part).sum();
+    let mut response = DescribeGroupResponse {
+        group: Some(groups::describe(catalog, group)),
+        dead_letters: sum(|tally| tally.letters),
+        replays: sum(|tally| tally.replays),
+        dead_letters_replayed: sum(|tally| tally.replayed),
+        dead_letters_discarded: sum(|tally| tally.discarded),
+        skipped: sum(|tally| tally.skipped),
+        dead_letters_superseded: sum(|tally| tally.superseded),
+        has_kafka_clients: standings.iter().any(|standing| standing.has_kafka_clients),
+        ..DescribeGroupResponse::default()
+    };
+    for Standing { tally, partitions, members, task, .. } in standings {
+        response.tasks.extend(task);
+        response.members.extend(members);
+        for partition in partitions {
+            let input = input_at(place_of(&partition)).unwrap_or_default();
+            response.partitions.push(with_lag(partition, input, tally.unwrap_or_default(), now));
+        }
+    }
+    let (partitions, kind) = (response.partitions.iter(), response.group.as_ref().map(|group| group.kind()));
+    let state = match kind {
+        _ if partitions.clone().any(|partition| partition.paused.is_some()) => GroupState::Paused,
+        Some(GroupKind::Consumers) if response.members.is_empty() => GroupState::Empty,
+        _ => GroupState::Running,
+    };
+    DescribeGroupResponse {
+        state: state.into(),
+        lag: partitions.clone().map(|partition| partition.lag).sum(),
+        lag_ms: partitions.clone().map(|partition| partition.lag_ms).max().unwrap_or(0),
+        expired_unread: partitions.fold(0, |sum, partition| partition.expired_unread.saturating_add(sum)),
+        ..response
     }
 }
 

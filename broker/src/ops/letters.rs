@@ -18,7 +18,7 @@ use crate::{
     broker::{Broker, blocking},
     catalog::Group,
     coordinator,
-    ledger::{Draft, Keys, Ledger, Name, PAGE_BYTES},
+    ledger::{Draft, Keys, Ledger, Name, PAGE_BYTES, cause_of},
     route::Call,
     store::View,
 };
@@ -67,7 +67,7 @@ impl Broker {
         let (mut causes, mut discards) = (BTreeMap::<String, DeadLetterCause>::new(), BTreeMap::<_, u64>::new());
         while let Some((_, page)) = scan.next(self).await? {
             for letter in page.letters.into_iter().filter_map(|listed| listed.letter) {
-                let (pattern, time) = (pattern_of(&letter.error), letter.failed_at);
+                let (pattern, time) = (cause_of(&letter.error), letter.failed_at);
                 count += 1;
                 if causes.len() < CAUSES_MAX || causes.contains_key(&pattern) {
                     let new = DeadLetterCause { count: 0, example: Some(letter), first_at: time, last_at: time };
@@ -184,9 +184,4 @@ impl Scan {
         self.at = page.next.map_or((self.at.0 + 1, Origin::default()), |next| (self.at.0, next));
         Ok(Some((ledger, page)))
     }
-}
-
-/// An error without its numbers, which are mostly particular to one record.
-fn pattern_of(error: &str) -> String {
-    error.replace(|character: char| character.is_ascii_digit(), "")
 }

@@ -2,7 +2,9 @@
 //!
 //! A method whose name ends in `_here` uses this broker's own replica, and is what a peer's forwarded call runs.
 
+mod activity;
 mod audit;
+mod capacity;
 mod certificates;
 mod cluster;
 mod consumers;
@@ -26,6 +28,7 @@ mod read;
 mod reset;
 mod routes;
 mod schemas;
+mod search;
 mod shadows;
 mod state;
 mod status;
@@ -34,9 +37,12 @@ mod users;
 mod verdicts;
 mod verify;
 
+pub use groups::describe as describe_group;
+pub use lag::progress_of;
 pub use orders::{Address, addresses};
 
 // The operations that the gRPC API has no message for.
+pub use activity::Scrape;
 pub use intake::KafkaProduce;
 pub use kafka_groups::{DeleteIdleGroup, DeleteOffsets, KafkaAttendance, KafkaCommit, ViewGroup};
 pub use offsets::{DeleteRecords, FindOffset, Found, Sought};

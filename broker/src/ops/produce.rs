@@ -17,6 +17,7 @@ use super::intake::{Intake, KafkaProduce, Layout};
 use crate::{
     broker::Broker,
     ids::{Originals, Screened},
+    metrics::Stopwatch,
     node::{Draft, Pending},
     route::Call,
 };
@@ -44,7 +45,7 @@ enum Outcome {
     Known(Result<Stored>),
 }
 
-struct Queued(Pending, Originals);
+struct Queued(Pending, Originals, Stopwatch);
 
 /// A batch's offset, and the records that were left out of it.
 type Stored = (u64, Vec<Duplicate>);
@@ -90,17 +91,20 @@ impl Broker {
     }
 
     async fn enqueue(&self, group: GroupId, tags: BatchTags, batch: Option<&Batch>) -> Result<Queued> {
+        let stopwatch = self.instruments.time_append();
         let room = self.produce_room.take(batch.map_or(0, |batch| batch.bytes().len()) + tags.ids.len()).await?;
         let Some(batch) = batch.filter(|_| !tags.ids.is_empty()) else {
             return Ok(Queued(
                 self.node.append(group, Draft::new(tags, batch, None), room).await,
                 Originals::default(),
+                stopwatch,
             ));
         };
         let Screened { tags, batch, term, claim, originals } = self.screen(group, tags, batch).await?;
         Ok(Queued(
             self.node.append(group, Draft::new(tags, batch.as_ref(), Some(term)), (room, claim)).await,
             originals,
+            stopwatch,
         ))
     }
 
@@ -173,6 +177,7 @@ impl Queued {
     async fn committed(self) -> Result<Stored> {
         let stalled = |_| Err(Error::new(Reason::OutcomeUnknown, "the partition's leader did not commit in time"));
         let offset = timeout(COMMIT_TIME_MAX, self.0).await.unwrap_or_else(stalled)?;
+        self.2.stop();
         Ok((offset, self.1.duplicates(offset)))
     }
 }

@@ -8,7 +8,7 @@ use cauce_proto::{
     v1::{self, BrokerStatus, ClusterStatus, DiskState, GetClusterStatusRequest},
 };
 
-use crate::{broker::Broker, health::Survey, placement};
+use crate::{broker::Broker, catalog::FORMAT_LEVEL, health::Survey, placement};
 
 pub(super) const PROBLEMS_MAX: usize = 100;
 
@@ -28,17 +28,20 @@ impl Broker {
                 _ => {}
             }
             let broker = Some(v1::Broker { reachable: report.is_some(), ..self.describe_broker(record) });
-            let Report { disk, disk_bytes_free, repairs, elections, anonymous_refusals, .. } =
-                report.cloned().unwrap_or_default();
+            let report = report.cloned().unwrap_or_default();
             brokers.insert(
                 id,
                 BrokerStatus {
                     broker,
-                    disk,
-                    disk_bytes_free,
-                    repairs,
-                    elections,
-                    anonymous_refusals,
+                    disk: report.disk,
+                    disk_bytes: report.disk_bytes,
+                    disk_bytes_free: report.disk_bytes_free,
+                    disk_bytes_reserved: report.disk_bytes_reserved,
+                    repairs: report.repairs,
+                    elections: report.elections,
+                    anonymous_refusals: report.anonymous_refusals,
+                    version: report.version,
+                    format_level_max: report.format_level_max,
                     ..BrokerStatus::default()
                 },
             );
@@ -76,6 +79,7 @@ impl Broker {
             brokers: brokers.into_values().collect(),
             unavailable: stopped.len() as u32,
             degraded: degraded.len() as u32,
+            format_level: catalog.cluster.format_level,
             archives_stalled: stalled.len() as u32,
             problems: problems.into_iter().chain(stopped).chain(stalled).chain(degraded).take(PROBLEMS_MAX).collect(),
             ..status
@@ -91,6 +95,8 @@ impl Broker {
             anonymous_refusals,
             archive_stalls,
             evidence_stall,
+            version: env!("CARGO_PKG_VERSION").to_owned(),
+            format_level_max: FORMAT_LEVEL,
             ..self.node.visit(|node| node.report()).await?
         })
     }

@@ -76,6 +76,7 @@ questions! {
     Certificate: certificate_here(CertificateRequest) -> CertificateRecord;
     Leaders: leaders_here(LeadersRequest) -> Leaders;
     Marker: marker_here(MarkerRequest) -> Nothing;
+    Readings: readings_here(ReadingsRequest) -> Readings;
 }
 
 impl Broker {

@@ -1,4 +1,4 @@
-//! What every request passes before its handler: the token, and the limits on rates.
+//! What every request passes before its handler: where it comes from, the token, and the limits on rates.
 
 use std::{
     net::{IpAddr, SocketAddr},
@@ -9,13 +9,14 @@ use std::{
 use axum::{
     Extension,
     extract::{Request, State},
-    http::{HeaderValue, StatusCode, header},
+    http::{HeaderMap, HeaderName, HeaderValue, StatusCode, header},
     middleware::Next,
     response::{IntoResponse, Response},
 };
 use base64::{Engine, engine::general_purpose::STANDARD};
 use cauce_proto::{Error, Reason, internal::Actor};
 use tokio::sync::Semaphore;
+use tokio_util::sync::CancellationToken;
 
 use super::problem::Problem;
 use crate::{
@@ -23,7 +24,9 @@ use crate::{
     security::{limits::Limiter, tokens},
 };
 
-pub const HEALTH: &str = "/health";
+/// Nothing but the console's own files may run or be loaded, and no text can become markup.
+const CONTENT_POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; \
+    base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'; trusted-types 'none'";
 const REQUEST_INTERVAL: Duration = Duration::from_millis(10);
 const REQUESTS_BURST: u32 = 500;
 const FAILURE_INTERVAL: Duration = Duration::from_secs(1);
@@ -31,6 +34,7 @@ const FAILURES_BURST: u32 = 20;
 
 pub struct Gate {
     pub broker: Arc<Broker>,
+    pub leaving: CancellationToken,
     /// Modules arrive one at a time, since each may be large.
     pub uploading: Semaphore,
     /// By user.
@@ -40,10 +44,10 @@ pub struct Gate {
 }
 
 impl Gate {
-    pub fn new(broker: Arc<Broker>) -> Self {
+    pub fn new(broker: Arc<Broker>, leaving: CancellationToken) -> Self {
         let (requests, failures) =
             (Limiter::new(REQUEST_INTERVAL, REQUESTS_BURST), Limiter::new(FAILURE_INTERVAL, FAILURES_BURST));
-        Self { broker, uploading: Semaphore::new(1), requests, failures }
+        Self { broker, leaving, uploading: Semaphore::new(1), requests, failures }
     }
 
     async fn admit(&self, address: SocketAddr, token: Option<&str>, action: String) -> Result<Actor, Problem> {
@@ -75,7 +79,11 @@ pub async fn guard(
     mut request: Request,
     next: Next,
 ) -> Response {
-    if request.uri().path() != HEALTH {
+    if !is_open(request.uri().path()) {
+        if is_from_another_site(request.headers()) {
+            let refusal = Problem::new(StatusCode::FORBIDDEN, "no page of another site may make requests here");
+            return with_precautions(refusal.into_response());
+        }
         let given = request.headers().get(header::AUTHORIZATION).and_then(|value| value.to_str().ok()?.split_once(' '));
         let token = given.and_then(|(scheme, credential)| token_in(scheme, credential.trim()));
         match gate
@@ -93,6 +101,20 @@ pub async fn guard(
     with_precautions(next.run(request).await)
 }
 
+/// The probes, and the files that make up the page for signing in. Nothing of the cluster is in those.
+pub fn is_open(path: &str) -> bool {
+    ["/health", "/ready", "/", "/console"].contains(&path) || path.starts_with("/console/")
+}
+
+/// No cookie is ever set, but a browser may remember a Basic credential, and add it to a request that another site has forged.
+fn is_from_another_site(headers: &HeaderMap) -> bool {
+    let get = |name| headers.get(name).map(HeaderValue::as_bytes);
+    match get("sec-fetch-site") {
+        Some(site) => !matches!(site, b"same-origin" | b"none"),
+        None => get("origin").is_some_and(|origin| origin.strip_prefix(b"https://") != get("host")),
+    }
+}
+
 /// Some clients of a schema registry can send only a name and a password. The password is then the token.
 fn token_in(scheme: &str, credential: &str) -> Option<String> {
     match &*scheme.to_ascii_lowercase() {
@@ -103,14 +125,14 @@ fn token_in(scheme: &str, credential: &str) -> Option<String> {
 }
 
 fn with_precautions(mut response: Response) -> Response {
-    for (name, value) in [(header::CACHE_CONTROL, "no-store"), (header::X_CONTENT_TYPE_OPTIONS, "nosniff")] {
+    for (name, value) in [
+        (header::CACHE_CONTROL, "no-store"),
+        (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
+        (header::CONTENT_SECURITY_POLICY, CONTENT_POLICY),
+        (header::REFERRER_POLICY, "same-origin"),
+        (HeaderName::from_static("cross-origin-opener-policy"), "same-origin"),
+    ] {
         response.headers_mut().insert(name, HeaderValue::from_static(value));
     }
     response
-}
-
-/// Says that the broker serves. It needs no token.
-#[utoipa::path(get, path = HEALTH, tag = "Cluster", security(()), responses((status = 204, description = "It does")))]
-pub async fn health() -> StatusCode {
-    StatusCode::NO_CONTENT
 }

@@ -154,6 +154,17 @@ impl From<Filter> for DeadLetterFilter {
     fn from(
         Filter { topic, partition, offset_min, offset_max, key, error, since, until, version, .. }: Filter,
     ) -> Self {
-        Self { topic, partition, offset_min, offset_max, key: key.map(Bytes::from), error, since, until, version }
+        Self {
+            topic,
+            partition,
+            offset_min,
+            offset_max,
+            key: key.map(Bytes::from),
+            error,
+            since,
+            until,
+            version,
+            cause: None,
+        }
     }
 }

@@ -2,11 +2,13 @@
 
 mod call;
 mod cluster;
+mod console;
 mod data;
 mod functions;
 mod gate;
 mod groups;
 mod letters;
+mod monitoring;
 mod openapi;
 mod problem;
 mod registry;
@@ -28,7 +30,7 @@ use hyper_util::{
 use tokio::{net::TcpStream, time::timeout};
 use tokio_rustls::server::TlsStream;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
-use utoipa_axum::{router::OpenApiRouter, routes};
+use utoipa_axum::router::OpenApiRouter;
 
 use gate::Gate;
 use problem::Problem;
@@ -52,9 +54,16 @@ const CONNECTION_TIME_MAX: Duration = Duration::from_secs(600);
 
 type Routes = OpenApiRouter<Arc<Gate>>;
 
-/// Serves until `closing` is cancelled. Requests that are under way then are among the `calls`.
-pub async fn serve(broker: Arc<Broker>, listener: Listener, calls: TaskTracker, closing: CancellationToken) {
-    let (app, seats) = (app(broker), Seats::new(CONNECTIONS_MAX, CONNECTIONS_PER_ADDRESS_MAX));
+/// Serves until `closing` is cancelled. Requests that are under way then are among the `calls`. Once the broker is `leaving`, it is not ready.
+pub async fn serve(
+    broker: Arc<Broker>,
+    listener: Listener,
+    calls: TaskTracker,
+    leaving: CancellationToken,
+    closing: CancellationToken,
+) {
+    let (app, seats) =
+        (app(Gate::new(broker, leaving).into()), Seats::new(CONNECTIONS_MAX, CONNECTIONS_PER_ADDRESS_MAX));
     let standing_room = Seats::new(TURNED_AWAY_MAX, TURNED_AWAY_MAX / 2);
     let mut connections = pin!(listener.connections().take_until(closing.cancelled()));
     while let Some(mut stream) = connections.next().await {
@@ -89,7 +98,7 @@ async fn converse(stream: &mut TlsStream<TcpStream>, app: Router, keep_alive: bo
     let _cut_off = timeout(CONNECTION_TIME_MAX, connection).await;
 }
 
-fn app(broker: Arc<Broker>) -> Router {
+fn app(gate: Arc<Gate>) -> Router {
     let parts = [
         cluster::routes(),
         topics::routes(),
@@ -99,12 +108,11 @@ fn app(broker: Arc<Broker>) -> Router {
         verdicts::routes(),
         letters::routes(),
     ];
-    let (router, document) =
-        parts.into_iter().fold(Routes::new().routes(routes!(gate::health)), Routes::merge).split_for_parts();
+    let (router, document) = parts.into_iter().fold(monitoring::routes(), Routes::merge).split_for_parts();
     let document = Bytes::from(openapi::complete(document).to_json().expect("the document has only JSON's types"));
-    let gate = Arc::new(Gate::new(broker));
     router
         .merge(registry::routes())
+        .merge(console::routes())
         .route("/openapi.json", get(async || ([("content-type", "application/json")], document)))
         .fallback(async || Problem::new(StatusCode::NOT_FOUND, "there is no such route: see /openapi.json"))
         .method_not_allowed_fallback(async || {

@@ -10,7 +10,7 @@ use utoipa::{
 };
 
 use super::{
-    gate::HEALTH,
+    gate::is_open,
     problem::{CONTENT_TYPE, Problem},
 };
 
@@ -21,7 +21,7 @@ pub fn complete(mut document: OpenApi) -> OpenApi {
     let components = document.components.get_or_insert_default();
     components.add_security_scheme("token", SecurityScheme::Http(Http::new(HttpAuthScheme::Bearer)));
     components.schemas.insert("Problem".to_owned(), Problem::schema());
-    for (path, item) in document.paths.paths.iter_mut().filter(|(path, _)| *path != HEALTH) {
+    for (path, item) in document.paths.paths.iter_mut().filter(|(path, _)| !is_open(path)) {
         item.get.iter_mut().for_each(|read| describe(path, read, false));
         let changes = [&mut item.post, &mut item.put, &mut item.patch, &mut item.delete];
         changes.into_iter().flatten().for_each(|change| describe(path, change, true));

@@ -62,7 +62,7 @@ pub fn reset(request: &ResetGroupRequest) -> String {
 
 pub fn letters(group: &str, filter: &Option<DeadLetterFilter>) -> String {
     let filter = filter.clone().unwrap_or_default();
-    let hidden = [filter.key.as_ref().map(|_| "key"), filter.error.as_ref().map(|_| "error")];
+    let hidden = [filter.key.as_ref().map(|_| "key"), filter.error.as_ref().or(filter.cause.as_ref()).map(|_| "error")];
     let shown = given!(filter: topic, partition, offset_min, offset_max, since, until, version);
     format!("group {group}{shown}{}", listed("chosen by", hidden.into_iter().flatten()))
 }

@@ -5,6 +5,7 @@ pub mod limits;
 mod operations;
 mod refusals;
 mod rights;
+mod suggestions;
 pub mod tokens;
 
 use std::{sync::Arc, time::Duration};
@@ -14,12 +15,12 @@ use cauce_proto::{
     internal::{Actor, Deed, actor::Credential},
     v1::{AuditEntry, Right},
 };
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 
 use limits::Limiter;
 pub use operations::Operation;
 pub use refusals::{Refusals, record_refusals};
-pub use rights::{ANY, Need, Rights};
+pub use rights::{ANY, Need, Rights, token_of};
 
 use crate::{broker::Broker, catalog::Catalog, pki::Facts};
 
@@ -45,22 +46,43 @@ impl Default for Pacing {
 impl Broker {
     /// Checks an operation, carries it out, and leaves out of its answer what the caller may not see.
     pub async fn perform<O: Operation>(&self, actor: &Actor, reason: &str, operation: O) -> Result<O::Answer> {
+        let (began, needs) = (Instant::now(), operation.needs());
+        let answer = self.carry_out(actor, reason, &needs, operation).await;
+        self.instruments.count_operation(O::NAME, began.elapsed(), answer.as_ref().err());
+        answer.map_err(|error| {
+            let catalog = self.catalog();
+            match Rights::of(&catalog, actor, self.platform.clock.now()) {
+                Ok(rights) if error.reason() == Reason::NotFound => {
+                    suggestions::with_suggestion(error, &catalog, &rights, &needs)
+                }
+                _ => error,
+            }
+        })
+    }
+
+    async fn carry_out<O: Operation>(
+        &self,
+        actor: &Actor,
+        reason: &str,
+        needs: &[Need],
+        operation: O,
+    ) -> Result<O::Answer> {
         if reason.len() > REASON_BYTES_MAX {
             return Err(Error::invalid(format_args!("a reason has at most {REASON_BYTES_MAX} bytes: shorten it")));
         }
-        let (before, needs) = (self.catalog(), operation.needs());
+        let before = self.catalog();
         let noted = |error: &Error| self.note_refusal(actor, O::NAME, reason, error);
-        self.check(actor, &needs).await.inspect_err(noted)?;
+        self.check(actor, needs).await.inspect_err(noted)?;
         if O::IS_CHANGE {
             self.pace(actor)?;
             // A broker that is behind must not let a change through on a right that has been withdrawn.
-            self.check_in(&*self.catalog_confirmed().await?, actor, &needs).inspect_err(noted)?;
+            self.check_in(&*self.catalog_confirmed().await?, actor, needs).inspect_err(noted)?;
         }
         let mut answer = operation.run(self, actor, reason).await.inspect_err(noted)?;
         let after = self.catalog();
         if O::WAITS_FOR_RECORDS
             && !Arc::ptr_eq(&before, &after)
-            && let Err(error) = self.check(actor, &needs).await.inspect_err(noted)
+            && let Err(error) = self.check(actor, needs).await.inspect_err(noted)
         {
             O::retract(answer, self).await;
             return Err(again_if_lapsed(error));

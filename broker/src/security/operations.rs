@@ -113,6 +113,7 @@ operations! {
         screened |answer, rights| answer.topics.retain(|topic| rights.sees(Kind::Topic, &topic.name));
     plain describe_topic(r: DescribeTopicRequest) -> DescribeTopicResponse, needs [Need::Topic(ANY, r.name.clone())];
     plain find_hot_keys(r: FindHotKeysRequest) -> FindHotKeysResponse, needs [Records(r.topic.clone())];
+    personal search_records(r: SearchRecordsRequest) -> SearchRecordsResponse, needs [Records(r.topic.clone())];
 
     change register_schema(r: RegisterSchemaRequest) -> RegisterSchemaResponse,
         needs [Need::Schema(Manage, r.subject.clone()), references(&r.schema)],
@@ -223,6 +224,11 @@ operations! {
     // Every client has to find the brokers.
     plain describe_cluster(_: DescribeClusterRequest) -> DescribeClusterResponse, needs [];
     plain get_cluster_status(_: GetClusterStatusRequest) -> ClusterStatus, needs [Cluster(ANY)];
+    // These two leave out what the caller may not see.
+    personal get_activity(_: GetActivityRequest) -> Activity, needs [];
+    personal plan_capacity(_: PlanCapacityRequest) -> CapacityPlan, needs [];
+    // It names every topic and group, as the audit trail does.
+    plain scrape(_: Scrape) -> String, needs [Cluster(Read)];
     plain verify_cluster(_: VerifyClusterRequest) -> VerifyClusterResponse, needs [Cluster(Manage)];
     change add_broker(r: AddBrokerRequest) -> AddBrokerResponse, needs [Cluster(Manage)],
         of format!("at {}, {}, {} and {}", r.address, r.peer_address, r.http_address, r.kafka_address);

@@ -19,7 +19,7 @@ use crate::{
 
 const INTERVAL: Duration = Duration::from_secs(1);
 /// Only whole segments are deleted. So one is closed once it spans this share of the retention's time or size.
-const AGE_DIVISOR: u32 = 100;
+pub const AGE_DIVISOR: u32 = 100;
 const AGE_MIN: Duration = Duration::from_secs(5);
 const SIZE_DIVISOR: u64 = 8;
 /// While one of a Store's brokers is away, its log grows to this many segments before that one must fetch the whole state.

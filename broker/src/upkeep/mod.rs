@@ -19,6 +19,7 @@ use cauce_storage::Extent;
 use tokio::task::JoinSet;
 
 pub use borrower::{Borrower, Order};
+pub use janitor::AGE_DIVISOR as SEGMENTS_PER_RETENTION;
 pub use lender::Loans;
 pub use warden::{Removed, check_membership};
 

@@ -71,6 +71,10 @@ fn to_json(status: &ClusterStatus) -> Value {
             "reachable": broker.reachable,
             "disk": word(status.disk().as_str_name()),
             "disk_bytes_free": status.disk_bytes_free,
+            "disk_bytes": status.disk_bytes,
+            "disk_bytes_reserved": status.disk_bytes_reserved,
+            "version": broker.reachable.then_some(&status.version),
+            "format_level_max": broker.reachable.then_some(status.format_level_max),
             "replicas": status.replicas,
             "leaders": status.leaders,
             "groups_stopped_by_failure": status.groups_stopped_by_failure,
@@ -89,6 +93,7 @@ fn to_json(status: &ClusterStatus) -> Value {
         "failures_tolerated": status.failures_tolerated,
         "archives_stalled": status.archives_stalled,
         "evidence_stalled": status.evidence_stalled,
+        "format_level": status.format_level,
         "problems": status.problems,
     })
 }
@@ -110,6 +115,7 @@ fn to_text(status: &ClusterStatus) -> String {
             broker.id.to_string(),
             broker.address,
             state,
+            status.version.clone(),
             disk,
             status.replicas.to_string(),
             status.leaders.to_string(),
@@ -117,7 +123,7 @@ fn to_text(status: &ClusterStatus) -> String {
         ]
     };
     let brokers = table(
-        ["BROKER", "ADDRESS", "STATE", "DISK", "REPLICAS", "LEADS", "IF IT FAILS"],
+        ["BROKER", "ADDRESS", "STATE", "VERSION", "DISK", "REPLICAS", "LEADS", "IF IT FAILS"],
         status.brokers.iter().map(row),
     );
     let ClusterStatus { groups, unavailable, degraded, moving, .. } = status;

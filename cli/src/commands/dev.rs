@@ -7,7 +7,7 @@ use anyhow::Result;
 use crate::{
     contexts::{Shelf, Target},
     dev::{DevCluster, Status},
-    output::{Output, note, table},
+    output::{Output, note, quoted, table},
 };
 
 #[derive(clap::Subcommand)]
@@ -44,8 +44,7 @@ pub async fn run(command: Command, target: &Target, out: Output) -> Result<()> {
             let status = DevCluster::at(place.dir)?.up(brokers, restore.as_deref()).await?;
             show(&status, out)?;
             if !found_by_default && !out.json {
-                let quoted = status.context.display().to_string().replace('\'', r"'\''");
-                note(format_args!("To use it: export CAUCE_CONTEXT='{quoted}'"));
+                note(format_args!("To use it: export CAUCE_CONTEXT={}", quoted(&status.context)));
             }
             Ok(())
         }
@@ -66,5 +65,6 @@ fn show(status: &Status, out: Output) -> Result<()> {
             broker.log.display().to_string(),
         ]
     });
-    out.show(status, table(["BROKER", "PID", "GRPC", "KAFKA", "HTTPS", "LOG"], rows))
+    let console = status.console.as_ref().map(|link| format!("\nConsole: {link}")).unwrap_or_default();
+    out.show(status, table(["BROKER", "PID", "GRPC", "KAFKA", "HTTPS", "LOG"], rows) + &console)
 }

@@ -45,6 +45,7 @@ pub enum Command {
         limit: Option<usize>,
     },
     /// Show one in full
+    #[command(visible_alias = "describe")]
     Show {
         group: String,
         /// Its partition and offset, as `dlq list` gives them
@@ -137,7 +138,18 @@ impl From<Filter> for DeadLetterFilter {
         let (offset_min, offset_max) =
             id.map(|(_, offset)| (offset, offset)).or(offsets.map(RangeInclusive::into_inner)).unzip();
         let (partition, key) = (id.map(|(partition, _)| partition).or(partition), key.map(Into::into));
-        Self { topic, partition, offset_min, offset_max, key, error, since, until, version: function_version }
+        Self {
+            topic,
+            partition,
+            offset_min,
+            offset_max,
+            key,
+            error,
+            since,
+            until,
+            version: function_version,
+            cause: None,
+        }
     }
 }
 

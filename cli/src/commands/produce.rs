@@ -1,6 +1,7 @@
 //! `cauce produce`
 
 use std::{
+    io::{self, IsTerminal},
     path::PathBuf,
     time::{Duration, Instant},
 };
@@ -13,7 +14,7 @@ use serde_json::json;
 use crate::{
     contexts::Target,
     input::{self, Fields, Form, Input, Row, Rules},
-    output::{Output, counted, progress_bar},
+    output::{Output, counted, note, progress_bar},
     values::{self, PayloadArgs},
 };
 
@@ -21,24 +22,20 @@ use crate::{
 const OUTAGE_MAX: Duration = Duration::from_secs(120);
 
 #[derive(clap::Args)]
-#[command(after_help = "A file is checked as a whole before any of it is sent. So is CSV on standard input. \
-    JSON on standard input is sent line by line, as it comes. For a topic of Avro or Protobuf, JSON is encoded by its schema.")]
+#[command(after_help = "A file is checked as a whole before any of it is sent. So is standard input, \
+    unless it is JSON Lines, which are sent as they come. For a topic of Avro or Protobuf, JSON is encoded by its schema.")]
 pub struct Args {
     topic: String,
-    /// CSV with a header row (comma, semicolon or tab), or JSON Lines. Each row becomes a JSON object [default: -, standard input]
+    /// CSV with a header row, JSON Lines or a JSON array, compressed with gzip or not. Each row becomes a JSON object [default: -, standard input]
     #[arg(long)]
     file: Option<PathBuf>,
-    /// The field whose text is each record's key
-    #[arg(long, value_name = "FIELD")]
-    key: Option<String>,
-    /// The field that has each record's time, in ISO 8601. Without a zone it is UTC
-    #[arg(long, value_name = "FIELD")]
-    time: Option<String>,
+    #[command(flatten)]
+    fields: Fields,
     /// The field that has each record's id. One whose id its partition has taken lately is not stored again
     #[arg(long, value_name = "FIELD")]
     id: Option<String>,
     /// Whole records instead, one on each line, as `consume --json` prints them
-    #[arg(long, value_name = "FILE", conflicts_with_all = ["file", "key", "time", "id"])]
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["file", "fields", "id"])]
     records: Option<PathBuf>,
     /// none, gzip, snappy, lz4 or zstd
     #[arg(long, value_name = "CODEC", default_value = "none")]
@@ -47,11 +44,15 @@ pub struct Args {
     payloads: PayloadArgs,
 }
 
-pub async fn run(args: Args, target: &Target, out: Output) -> Result<()> {
+pub async fn run(mut args: Args, target: &Target, out: Output) -> Result<()> {
+    args.fields.id = args.id;
     let (path, form) = match args.records {
         Some(path) => (Some(path), Form::Records),
-        None => (args.file, Form::Rows(Fields { key: args.key, time: args.time, id: args.id })),
+        None => (args.file, Form::Rows(args.fields.into())),
     };
+    if path.is_none() && io::stdin().is_terminal() {
+        note("Reading rows from the terminal, until Ctrl-D. --file reads a file.");
+    }
     let source = input::Source::open(path)?;
     let options = ProducerOptions::default().compression(args.compression).delivery_timeout(OUTAGE_MAX);
     let (payloads, client) = (args.payloads.open(target)?, target.connect_within(OUTAGE_MAX).await?);

@@ -1,12 +1,8 @@
 //! `cauce schema`
 
-use std::{
-    fs::File,
-    io::Read,
-    path::{Path, PathBuf},
-};
+use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Result, bail};
 use cauce_client::{
     Client, subjects,
     v1::{
@@ -19,7 +15,10 @@ use clap::ValueEnum;
 use serde_json::{Value, json};
 
 use super::cluster::word;
-use crate::output::{Output, cell, confirm, inert, note};
+use crate::{
+    input::read_text,
+    output::{Output, cell, confirm, inert, note},
+};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -33,6 +32,7 @@ pub enum Command {
         topic: Option<String>,
     },
     /// Print a schema
+    #[command(visible_alias = "describe")]
     Show {
         #[command(flatten)]
         subject: Subject,
@@ -228,12 +228,21 @@ impl Subject {
 }
 
 impl Candidate {
+    /// The one that must exist. If it were mistyped, the real one would go unprotected.
+    pub fn topic(&self) -> Option<&str> {
+        (!self.subject.subject).then_some(&self.subject.topic)
+    }
+
     async fn request(self, client: &Client) -> Result<CheckSchemaRequest> {
-        let text = read(&self.file).with_context(|| format!("cannot read {}", self.file.display()))?;
-        if !self.subject.subject {
-            // A mistyped topic would otherwise go unprotected.
-            client.consumer(&self.subject.topic).await?;
+        if let Some(topic) = self.topic() {
+            client.consumer(topic).await?;
         }
+        self.read()
+    }
+
+    pub fn read(&self) -> Result<CheckSchemaRequest> {
+        // In UTF-16 it takes twice the room.
+        let text = read_text(&self.file, 2 * TEXT_BYTES_MAX + 2)?;
         let format = match self.format.unwrap_or_else(|| guess_format(&self.file, &text)) {
             Format::Json => SchemaFormat::Json,
             Format::Avro => SchemaFormat::Avro,
@@ -272,24 +281,8 @@ impl From<Compatibility> for v1::Compatibility {
 }
 
 /// As the command line spells it.
-fn rule(compatibility: v1::Compatibility) -> String {
+pub fn rule(compatibility: v1::Compatibility) -> String {
     compatibility.as_str_name().trim_start_matches("COMPATIBILITY_").replace('_', "-").to_lowercase()
-}
-
-/// UTF-8, or UTF-16 with its byte-order mark.
-fn read(path: &Path) -> Result<String> {
-    let (mut bytes, bytes_max) = (Vec::new(), 2 * TEXT_BYTES_MAX + 2);
-    File::open(path)?.take(bytes_max as u64 + 1).read_to_end(&mut bytes)?;
-    ensure!(bytes.len() <= bytes_max, "it is over the limit of {TEXT_BYTES_MAX} bytes: split it");
-    let wide = |unit: fn([u8; 2]) -> u16| {
-        String::from_utf16(&Vec::from_iter(bytes.as_chunks().0.iter().copied().map(unit))).ok()
-    };
-    let text = match bytes[..] {
-        [0xff, 0xfe, ..] => wide(u16::from_le_bytes),
-        [0xfe, 0xff, ..] => wide(u16::from_be_bytes),
-        _ => str::from_utf8(&bytes).ok().map(str::to_owned),
-    };
-    Ok(text.context("it is not UTF-8: save it as that")?.trim_start_matches('\u{feff}').to_owned())
 }
 
 fn guess_format(path: &Path, text: &str) -> Format {

@@ -1,6 +1,6 @@
 //! `cauce topic`
 
-use std::{ops::RangeInclusive, time::Duration};
+use std::ops::RangeInclusive;
 
 use anyhow::Result;
 use bytesize::ByteSize;
@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 
 use crate::{
     args,
-    output::{Output, cell, confirm, note, table},
+    output::{Output, cell, confirm, note, span, table},
     record_json::{Blob, readable},
 };
 
@@ -294,13 +294,9 @@ fn summary(topic: &Topic) -> String {
 }
 
 fn kept(topic: &Topic) -> String {
-    let time = |ms| {
-        u64::try_from(ms)
-            .map_or("forever".to_owned(), |ms| humantime::format_duration(Duration::from_millis(ms)).to_string())
-    };
     let size = u64::try_from(topic.retention_bytes).map(|bytes| format!(" or {}", ByteSize(bytes)));
     let flags = [(topic.compact, ", compacted"), (topic.drop_when_full, ", dropped when a disk is low")];
     let flags: String = flags.into_iter().filter_map(|(is_set, text)| is_set.then_some(text)).collect();
-    let archive = topic.archive.then(|| format!(" on disk, {} in the archive", time(topic.archive_retention_ms)));
-    time(topic.retention_ms) + &size.unwrap_or_default() + &archive.unwrap_or_default() + &flags
+    let archive = topic.archive.then(|| format!(" on disk, {} in the archive", span(topic.archive_retention_ms)));
+    span(topic.retention_ms) + &size.unwrap_or_default() + &archive.unwrap_or_default() + &flags
 }

@@ -23,7 +23,7 @@ use rustix::process::Signal;
 use serde::Serialize;
 use tokio::time::{Instant, sleep};
 
-use crate::{backup, contexts::user_dir, credentials};
+use crate::{backup, commands::console, contexts::user_dir, credentials};
 
 const BROKERS_DEFAULT: u32 = 3;
 const START_TIME_MAX: Duration = Duration::from_secs(120);
@@ -44,6 +44,8 @@ pub struct Status {
     pub key: PathBuf,
     /// The administrator's Bearer token. Absent until the cluster has first been up.
     pub token: Option<String>,
+    /// A link to the console that signs in with that.
+    pub console: Option<String>,
     pub brokers: Vec<BrokerStatus>,
 }
 
@@ -145,6 +147,19 @@ impl DevCluster {
         bail!("some brokers do not stop: see `cauce dev status`")
     }
 
+    /// Stops it and deletes its data, if there is any.
+    pub async fn destroy(&self) -> Result<()> {
+        if self.layout.0.exists() {
+            self.down().await?;
+            fs::remove_dir_all(&self.layout.0)?;
+        }
+        Ok(())
+    }
+
+    pub fn kill(&self, broker: u32) -> Result<()> {
+        Process::new(self.layout.config(broker)).signal(Signal::KILL)
+    }
+
     pub fn status(&self) -> Result<Status> {
         self.check_exists()?;
         let broker = |process: Process| {
@@ -162,14 +177,11 @@ impl DevCluster {
             })
         };
         let Context { ca, cert, key, .. } = credentials::context_in(&self.layout.admin_dir(), Vec::new());
-        Ok(Status {
-            context: self.context(),
-            ca,
-            cert,
-            key,
-            token: fs::read_to_string(self.token_file()).ok(),
-            brokers: self.processes()?.into_iter().map(broker).collect::<Result<_>>()?,
-        })
+        let token = fs::read_to_string(self.token_file()).ok();
+        let brokers = self.processes()?.into_iter().map(broker).collect::<Result<Vec<_>>>()?;
+        let running = brokers.iter().find(|broker| broker.pid.is_some());
+        let console = running.zip(token.as_ref()).map(|(broker, token)| console::link(&broker.http, token));
+        Ok(Status { context: self.context(), ca, cert, key, token, console, brokers })
     }
 
     fn token_file(&self) -> PathBuf {

@@ -1,279 +1,251 @@
 //! CSV with a header row. Each row becomes a JSON object, in which a column has one type throughout.
 
 use std::{
-    collections::{BTreeMap, HashSet, VecDeque},
+    collections::{BTreeMap, HashSet},
     io::{self, BufRead, Read},
 };
 
 use anyhow::{Context, Result, bail, ensure};
-use cauce_client::limits::RECORD_BYTES_MAX;
 use cauce_schema::Flaw;
-use csv::{ReaderBuilder, StringRecord};
+use csv::StringRecord;
 
-use super::{Fields, Input, Row, Rules, Source, find_field};
-
-/// The first wins a tie, since a comma is the likeliest to be mere text.
-const DELIMITERS: [u8; 3] = [b'\t', b';', b','];
-/// How much of the file the delimiter is chosen by.
-const SAMPLE_BYTES: u64 = 64 << 10;
-/// Where a row is given up on, so that a stray quote cannot read the whole file into memory.
-const ROW_BYTES_MAX: usize = 4 * RECORD_BYTES_MAX;
+use super::{
+    Fields, Input, Row, Rules, Source, find_field,
+    guard::Guard,
+    layout::{Layout, builder},
+    numbers::{Decimal, Survey, is_number},
+};
 
 /// Reads the file once for its columns' types and any bad row, and returns a second reading.
 pub fn check(source: &mut Source, fields: &Fields, rules: &Rules) -> Result<Input> {
-    source.make_rereadable()?;
-    let delimiter = detect_delimiter(source.read()?)?;
-    let mut table = Table::new(source.read()?, delimiter, fields, Rules { contract: None, ..rules.clone() })?;
-    let (mut numeric, mut count) = (vec![true; table.labels.len()], 0);
+    let layout = Layout::detect(&source.sample()?, fields)?;
+    let mut table = Table::new(source.read()?, &layout, fields, Rules { contract: None, ..rules.clone() })?;
+    let texts = fields.text.iter().map(|name| find_field(name, table.header.iter())).collect::<Result<Vec<_>>>()?;
+    let (mut surveys, mut count) = (vec![Survey::default(); table.columns.len()], 0);
     // Every column is text in this reading, and a row can only get smaller when some turn out to be numbers.
     while table.next_row()?.is_some() {
-        numeric
-            .iter_mut()
-            .zip(&table.cells)
-            .for_each(|(numeric, cell)| *numeric &= cell.trim().is_empty() || is_number(cell.trim()));
+        let cells = surveys.iter_mut().zip(&table.cells).enumerate().filter(|(column, _)| !texts.contains(column));
+        cells.for_each(|(_, (survey, cell))| survey.take(table.line, cell.trim()));
         count += 1;
     }
-    let mut open =
-        || anyhow::Ok(Table { bare: numeric.clone(), ..Table::new(source.read()?, delimiter, fields, rules.clone())? });
+
+    let mut notes = Vec::from_iter(
+        layout.has_title.then(|| format!("line {} is taken for the header. --header-line names another", layout.line)),
+    );
+    let mut columns = table.columns;
+    for (number, (column, survey)) in
+        columns.iter_mut().zip(&surveys).enumerate().filter(|(number, _)| !texts.contains(number))
+    {
+        let decimal = survey.decide(&column.name, &surveys, layout.delimiter, fields.decimal)?;
+        (column.is_bare, column.decimal) = (decimal.is_some(), decimal.unwrap_or(Decimal::Point));
+        column.omits_empty = table.header[number].trim().is_empty() && !survey.is_filled();
+        notes.extend(
+            survey
+                .spoiler
+                .iter()
+                .map(|(line, cell)| format!("column {} is text, since line {line} has {cell:?}", column.name)),
+        );
+    }
+    let mut open = || {
+        anyhow::Ok(Table { columns: columns.clone(), ..Table::new(source.read()?, &layout, fields, rules.clone())? })
+    };
     if rules.contract.is_some() {
         let mut table = open()?;
         while table.next_row()?.is_some() {}
     }
     let mut table = open()?;
-    Ok(Input { rows: Box::new(std::iter::from_fn(move || table.next_row().transpose())), count: Some(count) })
-}
-
-/// The one that splits the header, and gives the most rows as many cells as the header has.
-fn detect_delimiter(text: impl Read) -> Result<u8> {
-    let mut sample = Vec::new();
-    text.take(SAMPLE_BYTES).read_to_end(&mut sample)?;
-    let fitness = |&delimiter: &u8| {
-        let reader = builder(delimiter).from_reader(&sample[..]);
-        let widths: Vec<_> = reader.into_byte_records().flatten().map(|row| row.len()).collect();
-        let width = widths.first().copied().unwrap_or(0);
-        (width > 1, widths.iter().filter(|&&other| other == width).count(), width)
-    };
-    let best = DELIMITERS.into_iter().rev().max_by_key(fitness).filter(|best| fitness(best).0);
-    Ok(best.unwrap_or(b','))
-}
-
-fn builder(delimiter: u8) -> ReaderBuilder {
-    let mut builder = ReaderBuilder::new();
-    builder.delimiter(delimiter).has_headers(false).flexible(true);
-    builder
-}
-
-/// By JSON's own grammar, so that the digits can be kept as they are. `007` is therefore text.
-fn is_number(cell: &str) -> bool {
-    cell.starts_with(|first: char| first == '-' || first.is_ascii_digit())
-        && serde_json::from_str::<serde::de::IgnoredAny>(cell).is_ok()
+    Ok(Input { rows: Box::new(std::iter::from_fn(move || table.next_row().transpose())), count: Some(count), notes })
 }
 
 struct Table<R> {
     reader: csv::Reader<Guard<R>>,
     fields: Fields,
     rules: Rules,
-    /// Each column's name as JSON, with its colon.
-    labels: Vec<String>,
-    /// By column: whether numbers and booleans go without quotes, and whether an empty cell is left out rather than `null`.
-    bare: Vec<bool>,
-    omitted: Vec<bool>,
+    header: StringRecord,
+    /// Up to the last that has a name.
+    columns: Vec<Column>,
+    /// Whether a space follows each delimiter, and so is no part of the cell.
+    is_spaced: bool,
+    /// How many cells the first row has. It has more than there are columns if rows end with a delimiter.
+    width: Option<usize>,
     key: Option<usize>,
     time: Option<usize>,
     id: Option<usize>,
+    /// The latest row, and where it begins.
     cells: StringRecord,
+    line: u64,
+}
+
+#[derive(Clone)]
+struct Column {
+    name: String,
+    /// The name as JSON, with its colon.
+    label: String,
+    /// Whether numbers and booleans go without quotes.
+    is_bare: bool,
+    decimal: Decimal,
+    /// Whether an empty cell is left out rather than `null`.
+    omits_empty: bool,
+}
+
+impl Column {
+    fn named(name: &str) -> Self {
+        let label = format!("{}:", serde_json::Value::from(name));
+        Self { name: name.to_owned(), label, is_bare: false, decimal: Decimal::Point, omits_empty: false }
+    }
 }
 
 impl<R: BufRead> Table<R> {
-    fn new(text: R, delimiter: u8, fields: &Fields, rules: Rules) -> Result<Self> {
-        let mut reader = builder(delimiter).from_reader(Guard::new(text, delimiter));
-        let mut cells = StringRecord::new();
-        while read_row(&mut reader, &mut cells)?.is_some() && cells.as_slice().trim().is_empty() {}
-        let (mut names, mut labels) = (HashSet::new(), Vec::new());
-        for (column, name) in (1..).zip(cells.iter().map(str::trim)) {
-            ensure!(!name.is_empty(), "column {column} has no name: the first row must name every column");
-            ensure!(names.insert(name), "two columns are named {name:?}: rename one");
-            labels.push(serde_json::to_string(name)? + ":");
+    fn new(mut text: R, layout: &Layout, fields: &Fields, rules: Rules) -> Result<Self> {
+        io::copy(&mut text.by_ref().take(layout.start as u64), &mut io::sink())?;
+        let mut reader = builder(layout.delimiter).from_reader(Guard::new(text, layout.delimiter, layout.line));
+        let mut header = StringRecord::new();
+        let line = read_row(&mut reader, &mut header)?.unwrap_or(layout.line);
+        let count = Vec::from_iter(&header).iter().rposition(|name| !name.trim().is_empty()).map_or(0, |last| last + 1);
+        let (mut names, mut columns) = (HashSet::new(), Vec::new());
+        for (number, name) in (1..).zip(header.iter().take(count).map(str::trim)) {
+            let name = if name.is_empty() { format!("column {number}") } else { name.to_owned() };
+            columns.push(Column::named(&name));
+            ensure!(names.insert(name.clone()), "line {line}: two columns are named {name:?}: rename one");
         }
-        let find = |name: &Option<String>| name.as_ref().map(|name| find_field(name, cells.iter())).transpose();
+        let names = || columns.iter().map(|column: &Column| &*column.name);
+        let find = |name: &Option<String>| name.as_ref().map(|name| find_field(name, names())).transpose();
         let (key, time, id) = (find(&fields.key)?, find(&fields.time)?, find(&fields.id)?);
+        let is_spaced = count > 1 && header.iter().take(count).skip(1).all(|name| name.starts_with(' '));
         Ok(Self {
             reader,
             fields: fields.clone(),
             rules,
-            bare: vec![false; labels.len()],
-            omitted: vec![false; labels.len()],
-            labels,
+            header,
+            columns,
+            is_spaced,
+            width: None,
             key,
             time,
             id,
-            cells,
+            cells: StringRecord::new(),
+            line,
         })
     }
 
     fn next_row(&mut self) -> Result<Option<Row>> {
-        let Some(line) = read_row(&mut self.reader, &mut self.cells)? else { return Ok(None) };
-        self.fit_row().map(Some).with_context(|| format!("line {line}"))
+        loop {
+            let Some(line) = read_row(&mut self.reader, &mut self.cells)? else { return Ok(None) };
+            self.line = line;
+            // Files that have been joined repeat it. In a single column it could be a value.
+            let repeats_header = self.cells.iter().map(|cell| cell.trim_start_matches('\u{feff}')).eq(&self.header);
+            if !(repeats_header && self.columns.len() > 1) {
+                return self
+                    .check_width()
+                    .and_then(|()| self.fit_row())
+                    .map(Some)
+                    .with_context(|| format!("line {line}"));
+            }
+        }
+    }
+
+    fn check_width(&mut self) -> Result<()> {
+        let (found, wanted) = (self.cells.len(), self.columns.len());
+        if let Some(missing) = self.columns.get(found) {
+            bail!("it has {found} cells, and the header has {wanted}: complete it from column {} on", missing.name);
+        }
+        let is_usual = [wanted, self.header.len(), *self.width.get_or_insert(found)].contains(&found);
+        ensure!(
+            is_usual && self.cells.iter().skip(wanted).all(|cell| cell.trim().is_empty()),
+            "it has {found} cells, and the header names {wanted}: quote a cell that holds the delimiter, or name column {}",
+            wanted + 1
+        );
+        Ok(())
     }
 
     /// A cell has no type of its own, so one that the topic's schema refuses is tried in its other form, which its column then keeps.
+    /// A column also takes the schema's spelling of its name.
     fn fit_row(&mut self) -> Result<Row> {
-        let mut refusals = BTreeMap::new();
+        let (mut refusals, mut renamed) = (BTreeMap::new(), HashSet::new());
         loop {
             let error = match self.row().and_then(|row| self.rules.admit(row)) {
                 Ok(row) => return Ok(row),
                 Err(error) => error,
             };
             let Some(Flaw { path, problem }) = error.downcast_ref() else { return Err(error) };
-            let label = format!("{}:", serde_json::Value::from(&**path));
-            let Some(column) = self.labels.iter().position(|it| *it == label) else { return Err(error) };
-            if let Some(first) = refusals.remove(&column) {
+            let Ok(number) = find_field(path, self.columns.iter().map(|column| &*column.name)) else {
+                return Err(error);
+            };
+            let column = &mut self.columns[number];
+            if column.name != *path && renamed.insert(number) {
+                let Column { name, label, .. } = Column::named(path);
+                (column.name, column.label) = (name, label);
+                continue;
+            } else if let Some(first) = refusals.remove(&number) {
                 // The form that has the right type says what is really wrong.
                 return Err(if problem.contains("type") { first } else { error });
             }
-            refusals.insert(column, error);
-            let forms = if self.cells[column].trim().is_empty() { &mut self.omitted } else { &mut self.bare };
-            forms[column] ^= true;
+            refusals.insert(number, error);
+            *if self.cells[number].trim().is_empty() { &mut column.omits_empty } else { &mut column.is_bare } ^= true;
         }
     }
 
     fn row(&self) -> Result<Row> {
-        let (found, wanted) = (self.cells.len(), self.labels.len());
-        ensure!(
-            found == wanted,
-            "it has {found} cells, and the header has {wanted}: complete it, or quote a cell that holds the delimiter"
-        );
-        let mut json = Vec::with_capacity(self.cells.as_slice().len() + 24 * wanted);
+        let mut json = Vec::with_capacity(self.cells.as_slice().len() + 24 * self.columns.len());
         json.push(b'{');
-        for (column, label) in self.labels.iter().enumerate() {
-            if self.omitted[column] && self.cells[column].trim().is_empty() {
+        for (number, column) in self.columns.iter().enumerate() {
+            if column.omits_empty && self.cells[number].trim().is_empty() {
                 continue;
             } else if json.len() > 1 {
                 json.push(b',');
             }
-            json.extend_from_slice(label.as_bytes());
-            match self.cell(column) {
+            json.extend_from_slice(column.label.as_bytes());
+            match self.cell(number) {
                 None => json.extend_from_slice(b"null"),
-                Some(number) if self.bare[column] && is_number(number) => json.extend_from_slice(number.as_bytes()),
-                Some(word) if self.bare[column] && ["true", "false"].iter().any(|it| word.eq_ignore_ascii_case(it)) => {
+                Some(cell)
+                    if column.is_bare
+                        && let Some(number) = column.decimal.rewrite(cell) =>
+                {
+                    json.extend_from_slice(number.as_bytes())
+                }
+                Some(word) if column.is_bare && ["true", "false"].iter().any(|it| word.eq_ignore_ascii_case(it)) => {
                     json.extend_from_slice(word.to_ascii_lowercase().as_bytes());
                 }
                 Some(text) => serde_json::to_writer(&mut json, text)?,
             }
         }
         json.push(b'}');
-        self.fields.row(
-            json,
-            self.key.and_then(|column| self.key(column)),
-            self.time.and_then(|column| self.cell(column)),
-            self.id.and_then(|column| self.cell(column)),
-        )
+        let identifier = |column: Option<usize>| column.and_then(|column| self.identifier(column));
+        self.fields.row(json, identifier(self.key), self.time.and_then(|column| self.cell(column)), identifier(self.id))
     }
 
-    /// A key must not depend on its column's type, which another file may have otherwise.
-    fn key(&self, column: usize) -> Option<&str> {
+    /// A key or an id must not depend on its column's type, which another file may have otherwise.
+    fn identifier(&self, column: usize) -> Option<&str> {
         let cell = &self.cells[column];
-        Some(if is_number(cell.trim()) { cell.trim() } else { cell }).filter(|_| !cell.trim().is_empty())
+        Some(if self.is_spaced || is_number(cell.trim()) { cell.trim() } else { cell })
+            .filter(|_| !cell.trim().is_empty())
     }
 
     /// Spaces around a number are dropped. Those in text are the text's own.
     fn cell(&self, column: usize) -> Option<&str> {
-        Some(if self.bare[column] { self.cells[column].trim() } else { &self.cells[column] })
+        let cell = &self.cells[column];
+        Some(if self.is_spaced || self.columns[column].is_bare { cell.trim() } else { cell })
             .filter(|cell| !cell.is_empty())
     }
 }
 
-/// Reads the next row, passing over blank lines, and returns the line on which it begins.
+/// Reads the next row that is not blank, and returns the line on which it begins.
 fn read_row<R: BufRead>(reader: &mut csv::Reader<Guard<R>>, cells: &mut StringRecord) -> Result<Option<u64>> {
     loop {
         let read = reader.read_record(cells).map_err(csv::Error::into_kind);
-        let line = reader.get_mut().row_lines.pop_front().unwrap_or_default();
+        let line = reader.get_mut().line_of_row();
         match read {
-            // A cell that is wholly empty was quoted, or the reader would have passed over it.
-            Ok(true) if cells.len() == 1 && !cells[0].is_empty() && cells[0].trim().is_empty() => {}
+            // A lone cell that is wholly empty was quoted, or the reader would have passed over it.
+            Ok(true) if cells.as_slice().trim().is_empty() && (cells.len() > 1 || !cells[0].is_empty()) => {}
             Ok(found) => return Ok(found.then_some(line)),
-            Err(csv::ErrorKind::Utf8 { .. }) => bail!("line {line} is not UTF-8: save the file as UTF-8"),
+            Err(csv::ErrorKind::Utf8 { err, .. }) => {
+                bail!(
+                    "line {line}: column {} is not UTF-8, though the rest is: correct it, or give --encoding",
+                    err.field() + 1
+                )
+            }
             Err(csv::ErrorKind::Io(error)) => return Err(error.into()),
             Err(other) => bail!("line {line}: {other:?}"),
         }
-    }
-}
-
-/// Refuses two things that the CSV reader would take: a row without end, and a quote that is not closed, which would
-/// silently make the rows after it into one cell. It also counts lines, which that reader does only roughly.
-struct Guard<R> {
-    text: R,
-    delimiter: u8,
-    place: Place,
-    previous: u8,
-    row_bytes: usize,
-    line: u64,
-    /// Where the latest row begins.
-    row_line: u64,
-    /// The same for each row that the reader has buffered and not yet returned.
-    row_lines: VecDeque<u64>,
-}
-
-#[derive(Clone, Copy, PartialEq)]
-enum Place {
-    CellStart,
-    Plain,
-    Quoted,
-    /// Just after a quote that either ends the cell or is the first of a pair.
-    Quote,
-    /// In spaces that follow a closing quote.
-    Padding,
-}
-
-impl<R> Guard<R> {
-    fn new(text: R, delimiter: u8) -> Self {
-        let row_lines = VecDeque::new();
-        Self { text, delimiter, place: Place::CellStart, previous: 0, row_bytes: 0, line: 1, row_line: 1, row_lines }
-    }
-
-    fn take(&mut self, byte: u8) -> io::Result<()> {
-        let ends_row = self.place != Place::Quoted && matches!(byte, b'\n' | b'\r');
-        self.row_bytes = if ends_row { 0 } else { self.row_bytes + 1 };
-        if self.row_bytes == 1 {
-            self.row_line = self.line;
-            self.row_lines.push_back(self.line);
-        }
-        self.line += u64::from(byte == b'\r' || (byte == b'\n' && self.previous != b'\r'));
-        self.previous = byte;
-        self.place = match (self.place, byte) {
-            (Place::Quoted, b'"') => Place::Quote,
-            (Place::Quoted, _) | (Place::CellStart | Place::Quote, b'"') => Place::Quoted,
-            _ if ends_row || byte == self.delimiter => Place::CellStart,
-            (Place::Quote | Place::Padding, b' ') => Place::Padding,
-            // That quote opened a later cell, and so closed nothing.
-            (Place::Quote | Place::Padding, _) => return Err(self.unclosed()),
-            _ => Place::Plain,
-        };
-        Ok(())
-    }
-
-    fn unclosed(&self) -> io::Error {
-        io::Error::other(format!(
-            "line {}: a quote is opened and not closed at the end of its cell: close it, or write it twice inside a \
-             quoted cell",
-            self.row_line
-        ))
-    }
-}
-
-impl<R: Read> Read for Guard<R> {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let count = self.text.read(buffer)?;
-        buffer[..count].iter().try_for_each(|&byte| self.take(byte))?;
-        if self.place == Place::Quoted && (count == 0 || self.row_bytes > ROW_BYTES_MAX) {
-            return Err(self.unclosed());
-        }
-        if self.row_bytes > ROW_BYTES_MAX {
-            return Err(io::Error::other(format!(
-                "line {}: it is far over the limit of {RECORD_BYTES_MAX} bytes for a record: split it",
-                self.row_line
-            )));
-        }
-        Ok(count)
     }
 }

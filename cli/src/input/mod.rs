@@ -1,32 +1,66 @@
 //! Turns what people have in files into records. Memory does not grow with the file.
 
 mod delimited;
-mod json_lines;
+mod guard;
+mod json;
+mod layout;
+mod numbers;
+mod objects;
 mod source;
+mod times;
 
 use std::rc::Rc;
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use bytes::Bytes;
 use cauce_client::{Payloads, Record, limits::ID_BYTES_MAX};
 use cauce_schema::Contract;
-pub use source::Source;
+use encoding_rs::Encoding;
+use numbers::Decimal;
+use source::Shape;
+pub use source::{Source, read_text};
+use times::{Doubt, TimeFormat};
 
-use crate::args;
+use crate::output::{inert, note};
 
+#[derive(Clone)]
 pub enum Form {
-    /// CSV or JSON Lines, whichever it turns out to be.
-    Rows(Fields),
+    /// CSV or JSON objects, whichever it turns out to be.
+    Rows(Box<Fields>),
     /// Whole records as JSON.
     Records,
 }
 
-/// The names of the fields that have each record's key, time and id.
-#[derive(Clone, Default)]
+/// Which fields have each record's key, time and id, and what cannot be told from the file itself.
+#[derive(Clone, Default, clap::Args)]
+#[group(id = "fields")]
 pub struct Fields {
-    pub key: Option<String>,
-    pub time: Option<String>,
+    /// The field whose text is each record's key
+    #[arg(long, value_name = "FIELD")]
+    key: Option<String>,
+    /// The field that has each record's time: ISO 8601, a German or English date, or seconds or milliseconds since 1970. Without a zone it is UTC
+    #[arg(long, value_name = "FIELD")]
+    time: Option<String>,
+    #[arg(skip)]
     pub id: Option<String>,
+    /// day-first, month-first, seconds, milliseconds, or a pattern such as '%y%m%d' [default: detected]
+    #[arg(long, value_name = "FORMAT", requires = "time")]
+    time_format: Option<TimeFormat>,
+    /// What comes before a fraction in CSV [default: detected]
+    #[arg(long, value_name = "MARK")]
+    decimal: Option<Decimal>,
+    /// A column that stays text although it looks like numbers; repeat it for each
+    #[arg(long, value_name = "COLUMN")]
+    text: Vec<String>,
+    /// What separates the cells: one character, or tab [default: detected]
+    #[arg(long, value_name = "CHARACTER", value_parser = delimiter)]
+    delimiter: Option<u8>,
+    /// The line that names the columns [default: detected]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
+    header_line: Option<u32>,
+    /// Such as iso-8859-2 [default: UTF-8, UTF-16 or Windows-1252, detected]
+    #[arg(long, value_name = "NAME", value_parser = encoding)]
+    encoding: Option<&'static Encoding>,
 }
 
 #[derive(Debug, PartialEq)]
@@ -86,31 +120,49 @@ pub struct Input {
     pub rows: Rows,
     /// Known unless the rows come from a stream.
     pub count: Option<u64>,
+    /// What has been guessed.
+    notes: Vec<String>,
 }
 
 impl Input {
     /// Reads all that can be read twice, so that a bad row is found before any is sent.
     pub fn check(mut source: Source, form: Form, rules: Rules) -> Result<Self> {
-        let checked = match form {
-            Form::Records => {
-                Self::check_lines(&mut source, |source| Ok(json_lines::records(source.read()?, rules.clone())))
-            }
-            Form::Rows(fields) => source.first_byte().and_then(|first| match first {
-                None | Some(b'{') => Self::check_lines(&mut source, |source| {
-                    Ok(json_lines::objects(source.read()?, fields.clone(), rules.clone()))
-                }),
-                Some(_) => delimited::check(&mut source, &fields, &rules),
-            }),
-        };
-        checked.with_context(|| format!("cannot use {}", source.name()))
+        let input =
+            Self::examine(&mut source, &form, &rules).with_context(|| format!("cannot use {}", source.name()))?;
+        input.notes.iter().for_each(|guess| note(format_args!("In {}, {}.", source.name(), inert(guess))));
+        Ok(input)
     }
 
-    fn check_lines(source: &mut Source, read: impl Fn(&mut Source) -> Result<Rows>) -> Result<Self> {
-        let count = match source.can_reread() {
-            true => Some(read(source)?.try_fold(0, |count, row| row.map(|_| count + 1))?),
-            false => None,
+    fn examine(source: &mut Source, form: &Form, rules: &Rules) -> Result<Self> {
+        let Form::Rows(fields) = form else {
+            return source.examine(None).and_then(|shape| Self::read(source, shape, form, rules));
         };
-        Ok(Self { rows: read(source)?, count })
+        let (shape, doubt) =
+            (source.examine(fields.encoding)?, |error: &anyhow::Error| error.downcast_ref::<Doubt>().copied());
+        let ambiguity = match Self::read(source, shape, form, rules) {
+            Err(error) if doubt(&error) == Some(Doubt::Ambiguous) => error,
+            read => return read,
+        };
+        // Another row may have a day that can be no month.
+        let mut read = |order| {
+            Self::read(source, shape, &Form::Rows(Fields { time_format: Some(order), ..*fields.clone() }.into()), rules)
+        };
+        let fits = |order| read(order).err().is_none_or(|error| doubt(&error).is_none());
+        match [TimeFormat::DayFirst, TimeFormat::MonthFirst].map(fits) {
+            [true, false] => read(TimeFormat::DayFirst),
+            [false, true] => read(TimeFormat::MonthFirst),
+            _ => Err(ambiguity),
+        }
+    }
+
+    fn read(source: &mut Source, shape: Shape, form: &Form, rules: &Rules) -> Result<Self> {
+        if let (Shape::Table, Form::Rows(fields)) = (shape, form) {
+            return delimited::check(source, fields, rules);
+        }
+        let can_reread = source.can_reread();
+        let mut rows = || anyhow::Ok(json::rows(source.read()?, shape, form.clone(), rules.clone()));
+        let count = can_reread.then(|| rows()?.try_fold(0, |count, row| row.map(|_| count + 1))).transpose()?;
+        Ok(Self { rows: rows()?, count, notes: Vec::new() })
     }
 }
 
@@ -124,7 +176,7 @@ impl Fields {
             (None, _) => None,
             (Some(field), None) => bail!("{field} is empty: every row needs a time"),
             (Some(field), Some(text)) => {
-                Some(args::time(text).map_err(|expected| anyhow!("{field} is {text:.60?}: {expected}"))?)
+                Some(times::read(text, self.time_format.as_ref()).with_context(|| format!("{field} is {text:.60?}"))?)
             }
         };
         let record = Record { key: key.map(|key| key.to_owned().into()), timestamp, ..Record::new(value) };
@@ -137,14 +189,30 @@ fn find_field<'a>(wanted: &str, names: impl Iterator<Item = &'a str> + Clone) ->
     if let Some(position) = names.clone().position(|name| name == wanted) {
         return Ok(position);
     }
-    let like: Vec<_> =
-        names.clone().enumerate().filter(|(_, name)| name.trim().eq_ignore_ascii_case(wanted.trim())).collect();
+    let like: Vec<_> = names
+        .clone()
+        .enumerate()
+        .filter(|(_, name)| name.trim().to_lowercase() == wanted.trim().to_lowercase())
+        .collect();
     ensure!(
         like.len() == 1,
         "there is no field {wanted:?}: choose from {:.500}",
         format!("{:?}", names.collect::<Vec<_>>())
     );
     Ok(like[0].0)
+}
+
+fn delimiter(text: &str) -> Result<u8, &'static str> {
+    match text.as_bytes() {
+        b"tab" | br"\t" => Ok(b'\t'),
+        &[byte] if !b"\"\r\n".contains(&byte) => Ok(byte),
+        _ => Err("expected one character, or tab"),
+    }
+}
+
+fn encoding(name: &str) -> Result<&'static Encoding, &'static str> {
+    Encoding::for_label_no_replacement(name.as_bytes())
+        .ok_or("expected a name such as utf-8, windows-1250 or iso-8859-15")
 }
 
 #[cfg(test)]

@@ -8,7 +8,13 @@ use super::*;
 
 fn fields(key: &str, time: &str) -> Form {
     let name = |name: &str| (!name.is_empty()).then(|| name.to_owned());
-    Form::Rows(Fields { id: None, key: name(key), time: name(time) })
+    Form::Rows(Fields { key: name(key), time: name(time), ..Fields::default() }.into())
+}
+
+fn gzip(bytes: &[u8]) -> Vec<u8> {
+    let mut encoder = flate2::write::GzEncoder::new(Vec::new(), Default::default());
+    encoder.write_all(bytes).unwrap();
+    encoder.finish().unwrap()
 }
 
 fn check(text: impl AsRef<[u8]>, form: Form) -> Result<Input> {
@@ -18,9 +24,9 @@ fn check(text: impl AsRef<[u8]>, form: Form) -> Result<Input> {
     Input::check(Source::new("sample".into(), file)?, form, Rules::plain(3))
 }
 
-fn piped(text: &str, form: Form) -> Input {
+fn piped(text: impl AsRef<[u8]>, form: Form) -> Input {
     let (reader, mut writer) = std::io::pipe().unwrap();
-    writer.write_all(text.as_bytes()).unwrap();
+    writer.write_all(text.as_ref()).unwrap();
     drop(writer);
     Input::check(Source::new("pipe".into(), File::from(OwnedFd::from(reader))).unwrap(), form, Rules::plain(3)).unwrap()
 }
@@ -64,8 +70,79 @@ fn a_column_has_one_type_and_numbers_keep_their_digits() {
 }
 
 #[test]
-fn a_row_of_empty_cells_is_a_record() {
-    assert_eq!(values(",\na,b\n,\n"), [r#"{"a":null,"b":null}"#]);
+fn a_file_gives_the_same_records_however_it_was_saved() {
+    let wanted = [
+        r#"{"card":"007","name":"Jürgen €","amount":1234.50,"at":"2018-04-13"}"#,
+        r#"{"card":"12","name":null,"amount":-0.05,"at":"2018-04-14"}"#,
+    ];
+    let plain = "card,name,amount,at\n007,Jürgen €,1234.50,2018-04-13\n12,,-0.05,2018-04-14\n";
+    let german = "card;name;amount;at\r\n007;Jürgen €;1.234,50;2018-04-13\r\n12;;-0,05;2018-04-14\r\n";
+    let texts = [
+        plain.to_owned(),
+        german.to_owned(),
+        plain.replace("1234.50", "\"1,234.50\""),
+        plain.replace(',', ", "),
+        plain.replace(',', "|"),
+        plain.replace('\n', ",\n"),
+        plain.replace('\n', ",\n").replacen(",\n", "\n", 1),
+        plain.replace("\n12", "\n,,,\ncard,name,amount,at\n12"),
+        format!("Payments, April 2018\n{plain}"),
+        format!("sep=;\r\n{german}"),
+        format!("Umsätze;;;\r\nKonto:;123;;\r\n;;;\r\n{german};;;\r\n"),
+        wanted.join("\n"),
+        format!("[{}]", wanted.join(", ")),
+        format!("[\n  {}\n]\n", wanted.join(",\n").replace(",\"", ",\n    \"").replace("\":", "\": ")),
+    ];
+    let time = |day: i64| 1_523_577_600_000 + day * 86_400_000;
+    let wanted = [
+        Record::new(wanted[0]).with_key("007").with_timestamp(time(0)),
+        Record::new(wanted[1]).with_key("12").with_timestamp(time(1)),
+    ];
+    for text in texts {
+        let wide = |mark: &str, unit: fn(u16) -> [u8; 2]| {
+            Vec::from_iter(format!("{mark}{text}").encode_utf16().flat_map(unit))
+        };
+        let saved = [
+            text.clone().into_bytes(),
+            format!("\u{feff}{text}").into_bytes(),
+            wide("\u{feff}", u16::to_le_bytes),
+            wide("\u{feff}", u16::to_be_bytes),
+            wide("", u16::to_le_bytes),
+            encoding_rs::WINDOWS_1252.encode(&text).0.into(),
+        ];
+        for bytes in saved.into_iter().flat_map(|bytes| [gzip(&bytes), bytes]) {
+            let read = |form| records(check(&bytes, form).unwrap_or_else(|error| panic!("{text:?}: {error:#}")));
+            assert_eq!(read(fields("CARD", "At")), wanted, "{text:?}");
+            assert!(
+                read(fields("", "")).into_iter().map(|it| it.value).eq(wanted.clone().map(|it| it.value)),
+                "{text:?}"
+            );
+        }
+        assert_eq!(records(piped(gzip(text.as_bytes()), fields("card", "at"))), wanted, "{text:?}");
+    }
+}
+
+#[test]
+fn other_rows_and_columns_settle_what_one_cell_leaves_open() {
+    let first_time = |text| records(check(text, fields("", "at")).unwrap())[0].timestamp;
+    assert_eq!(first_time("at\n01/02/1970\n13/02/1970\n"), Some(31 * 86_400_000));
+    assert_eq!(first_time("at\n01/02/1970\n01/13/1970\n"), Some(86_400_000));
+    assert_eq!(values("a\tb\n1,234\t0,5\n"), [r#"{"a":1.234,"b":0.5}"#]);
+    assert_eq!(values("a\tb\n1,234\t0.5\n"), [r#"{"a":1234,"b":0.5}"#]);
+    assert_eq!(values("a;ip\n1.234;192.168.100.200\n"), [r#"{"a":1.234,"ip":"192.168.100.200"}"#]);
+    assert_eq!(values("sum\n1,5\n2,5\n")[1], r#"{"sum":2.5}"#);
+    let told =
+        Fields { decimal: Some(Decimal::Comma), text: vec!["b".into()], header_line: Some(2), ..Fields::default() };
+    assert_eq!(
+        records(check("x;y\na;b\n1.234;1,5\n", Form::Rows(told.into())).unwrap()),
+        [Record::new(r#"{"a":1234,"b":"1,5"}"#)]
+    );
+}
+
+#[test]
+fn a_row_of_empty_cells_is_blank_and_a_column_needs_no_name() {
+    assert_eq!(values(",\na,b\n,\n1,\n"), [r#"{"a":1,"b":null}"#]);
+    assert_eq!(values(",,a\n0,,x\n"), [r#"{"column 1":0,"a":"x"}"#]);
     assert_eq!(values("a\n\"\"\n\n"), [r#"{"a":null}"#]);
 }
 
@@ -78,7 +155,7 @@ fn a_key_does_not_depend_on_the_other_rows() {
 
 #[test]
 fn commas_in_the_text_do_not_hide_the_delimiter() {
-    assert_eq!(values("name, first;sum\nDoe, J;1,5\n"), [r#"{"name, first":"Doe, J","sum":"1,5"}"#]);
+    assert_eq!(values("name, first;sum\nDoe, J;1,5\n"), [r#"{"name, first":"Doe, J","sum":1.5}"#]);
     assert_eq!(values("note\na;b\n"), [r#"{"note":"a;b"}"#]);
 }
 
@@ -109,7 +186,8 @@ fn absent_empty_and_the_text_null_stay_apart() {
 #[test]
 fn a_bad_file_is_refused_whole_with_its_cause() {
     let huge = format!("a,b\n1,2\n3,{}\n", "x".repeat(2 << 20));
-    let cases: [(&[u8], Form, &str); 16] = [
+    let cut = gzip(b"a,b\n1,2\n");
+    let cases: [(&[u8], Form, &str); 23] = [
         (b"a,b\n1,2\n3\n", fields("", ""), "line 3: it has 1 cells"),
         (b"a,b\n1,\"2\n3,4\n", fields("", ""), "line 2: a quote is opened"),
         (b"a,b\n1,\"x\n2,y\n3,\"z\"\n", fields("", ""), "line 2: a quote is opened"),
@@ -117,12 +195,27 @@ fn a_bad_file_is_refused_whole_with_its_cause() {
         (b"a,b\n\n1,\"x\ny\"\n\n3\n", fields("", ""), "line 6: it has 1 cells"),
         (b"a,a\n1,2\n", fields("", ""), "two columns are named \"a\""),
         (b"a,b\n1,2\n", fields("c", ""), "no field \"c\": choose from [\"a\", \"b\"]"),
-        (b"a,b\n1,01/02/2024\n", fields("", "b"), "line 2: b is \"01/02/2024\": expected an ISO 8601"),
+        (
+            b"a,b\n1,01/02/2024\n",
+            fields("", "b"),
+            "line 2: b is \"01/02/2024\": either number could be the month: give --time-format",
+        ),
+        (b"a,b\n1,yesterday\n", fields("", "b"), "line 2: b is \"yesterday\": expected an ISO 8601"),
+        (b"a;b\n1,5;1.234\n", fields("", ""), "line 2: column b is \"1.234\", which may have thousands or a fraction"),
+        (b"a,b\nx,y,z\nu,v,w\n", fields("", ""), "line 2: it has 3 cells"),
+        (b"a,b,c\n1,x,\n2,Doe, J,\n", fields("", ""), "line 3: it has 4 cells"),
+        (
+            b"Title\r\n\r\na,b\r\n1,2\r\n1,2\r\n3\r\n",
+            fields("", ""),
+            "line 6: it has 1 cells, and the header has 2: complete it from column b",
+        ),
+        (b"[\n{\"a\": 1},\n{\n \"a\": ?}]", fields("", ""), "line 4: expected value at column 7"),
+        (&cut[..cut.len() - 9], fields("", ""), "cannot use sample: "),
         (b"a,b\n1,1969-01-01\n", fields("", "b"), "before 1970"),
-        (b"a,b\n1,caf\xe9\n", fields("", ""), "line 2 is not UTF-8"),
+        (b"\xc3\xa4,b\n1,caf\xe9\n", fields("", ""), "line 2: column 2 is not UTF-8"),
         (huge.as_bytes(), fields("", ""), "line 3: a record of"),
-        (b"\xff\xfea\0", fields("", ""), "UTF-16"),
-        (b"[{\"a\": 1}]", fields("", ""), "JSON array"),
+        (b"PAR1\x15\0\0", fields("", ""), "it is not text"),
+        (b"[{\"a\": 1},", fields("", ""), "the array is not closed"),
         (b"{\"a\": 1}\n{\"a\": }\n", fields("", ""), "line 2: expected value at column 7"),
         (b"{\"partition\": 3}", Form::Records, "no partition 3"),
         (b"{\"vaule\": \"x\"}", Form::Records, "unknown field `vaule`"),

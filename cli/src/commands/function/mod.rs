@@ -1,7 +1,7 @@
 //! `cauce function`
 
 mod backtest;
-mod deploy;
+pub mod deploy;
 pub mod describe;
 mod logs;
 mod project;

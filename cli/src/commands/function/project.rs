@@ -1,7 +1,7 @@
 //! `cauce function new` and `build`. A project has its own copy of the SDK, so it needs nothing but its language's tools.
 
 use std::{
-    fs, io,
+    env, fs, io,
     path::{self, Path, PathBuf},
     process::{Command, Stdio},
 };
@@ -15,6 +15,7 @@ use crate::output::Output;
 /// Each file's language, its place in a project, and its text. `build.rs` gathers them.
 const FILES: &[(&str, &str, &str)] = include!(concat!(env!("OUT_DIR"), "/project_files.rs"));
 const SDK_DIR: &str = "cauce-sdk/";
+const RUST_TARGET: &str = "wasm32-unknown-unknown";
 
 #[derive(clap::Args)]
 pub struct New {
@@ -104,15 +105,9 @@ pub fn build(Build { dir, out: module }: Build, out: Output) -> Result<()> {
 }
 
 fn build_rust(dir: &Path, module: &Path) -> Result<()> {
+    check_rust_toolchain(dir)?;
     let mut cargo = Command::new("cargo");
-    cargo.args([
-        "build",
-        "--release",
-        "--target",
-        "wasm32-unknown-unknown",
-        "--message-format",
-        "json-render-diagnostics",
-    ]);
+    cargo.args(["build", "--release", "--target", RUST_TARGET, "--message-format", "json-render-diagnostics"]);
     let messages = run(cargo.stdout(Stdio::piped()), dir)?;
     let messages = Vec::from_iter(messages.lines().filter_map(|line| serde_json::from_str::<Value>(line).ok()));
     let files =
@@ -122,6 +117,20 @@ fn build_rust(dir: &Path, module: &Path) -> Result<()> {
         .find(|file| file.ends_with(".wasm"))
         .context(r#"cargo made no module: set crate-type = ["cdylib"] under [lib]"#)?;
     fs::copy(built, module).map(drop).with_context(|| format!("cannot write {}", module.display()))
+}
+
+fn check_rust_toolchain(dir: &Path) -> Result<()> {
+    let mut rustc = Command::new(env::var_os("RUSTC").unwrap_or("rustc".into()));
+    let asked = rustc.args(["--print", "target-libdir", "--target", RUST_TARGET]).current_dir(dir).output();
+    let Some(asked) = asked.ok().filter(|asked| asked.status.success()) else {
+        bail!("this takes Rust: install it from https://rustup.rs, and then run `rustup target add {RUST_TARGET}`")
+    };
+    ensure!(
+        Path::new(String::from_utf8_lossy(&asked.stdout).trim()).is_dir(),
+        "this Rust cannot compile to WebAssembly yet: run `rustup target add {RUST_TARGET}`, or without rustup install one that can, \
+         as with `micromamba install -c conda-forge rust rust-std-{RUST_TARGET}`"
+    );
+    Ok(())
 }
 
 /// Returns its standard output, if that is piped.

@@ -29,15 +29,11 @@ use crate::{
 pub struct Args {
     /// A .wasm file
     module: PathBuf,
-    /// An input as CSV or JSON Lines, with the name that the code has for it; repeat it for each
+    /// An input as CSV or JSON, with the name that the code has for it; repeat it for each
     #[arg(long, value_name = "[NAME=]FILE", required_unless_present = "records")]
     file: Vec<String>,
-    /// The field whose text is each record's key
-    #[arg(long, value_name = "FIELD", requires = "file")]
-    key: Option<String>,
-    /// The field that has each record's time, in ISO 8601
-    #[arg(long, value_name = "FIELD", requires = "file")]
-    time: Option<String>,
+    #[command(flatten)]
+    fields: Fields,
     /// An input as whole records, as `consume --json` prints them; repeat it for each
     #[arg(long, value_name = "[NAME=]FILE")]
     records: Vec<String>,
@@ -82,8 +78,7 @@ impl ModuleCache {
 }
 
 pub fn run(args: Args, out: Output) -> Result<()> {
-    let fields = Fields { key: args.key, time: args.time, id: None };
-    let inputs = args.file.iter().map(|text| Feed::open(text, Form::Rows(fields.clone())));
+    let inputs = args.file.iter().map(|text| Feed::open(text, Form::Rows(args.fields.clone().into())));
     let mut inputs =
         inputs.chain(args.records.iter().map(|text| Feed::open(text, Form::Records))).collect::<Result<Vec<_>>>()?;
     let mut tables = args.table.iter().map(|text| Feed::open(text, Form::Records)).collect::<Result<Vec<_>>>()?;
