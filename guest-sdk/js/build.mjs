@@ -1,16 +1,18 @@
+#!/usr/bin/env node
 // Builds a function: node build.mjs APP.js|APP.ts OUT.wasm
 
 import { existsSync, statSync } from "node:fs";
 import { mkdir, writeFile } from "node:fs/promises";
 import { dirname } from "node:path";
 
-import { installTools } from "./tools/install.mjs";
+import { installTools, IS_PACKAGE } from "./tools/install.mjs";
 import { main, Mistake } from "./tools/mistake.mjs";
 
 await main(async () => {
   const args = process.argv.slice(2);
   const [app, out] = args;
-  if (args.length !== 2 || !out.endsWith(".wasm")) throw new Mistake("usage: node build.mjs APP.js|APP.ts OUT.wasm");
+  const command = IS_PACKAGE ? "cauce-js-build" : "node build.mjs";
+  if (args.length !== 2 || !out.endsWith(".wasm")) throw new Mistake(`usage: ${command} APP.js|APP.ts OUT.wasm`);
   if (!existsSync(app) || !statSync(app).isFile()) throw new Mistake(`there is no file ${app}`);
 
   installTools();

@@ -1,3 +1,4 @@
+#!/usr/bin/env node
 // `node --test`, with the same arguments, but able to import "cauce", "cauce/harness" and TypeScript.
 
 import { spawnSync } from "node:child_process";

@@ -20,7 +20,8 @@ COMPONENTIZE_PY = "componentize-py==0.25.1"
 PYTHON_MIN = (3, 11)
 
 SDK = Path(__file__).resolve().parent
-WIT = SDK.parent / "wit"
+# In the wheel this is the package `cauce_build`, which holds the WIT and lies beside `cauce`.
+PACKAGE, WIT = (SDK.parent / "cauce", SDK / "wit") if (SDK / "wit").is_dir() else (SDK / "cauce", SDK.parent / "wit")
 
 ENTRY = "cauce_entry"
 # The entry module prints a user's mistake between two of these, to be picked out of componentize-py's own report.
@@ -60,7 +61,7 @@ def build(app: Path, output: Path) -> None:
     tools = install_tools()
     with tempfile.TemporaryDirectory(prefix="cauce-build-") as scratch:
         stage, packages, component = Path(scratch, "sdk"), Path(scratch, "packages"), Path(scratch, "function.wasm")
-        shutil.copytree(SDK / "cauce", stage / "cauce", ignore=shutil.ignore_patterns("__pycache__"))
+        shutil.copytree(PACKAGE, stage / "cauce", ignore=shutil.ignore_patterns("__pycache__"))
         (stage / f"{ENTRY}.py").write_text(ENTRY_SOURCE.format(module=app.stem, marker=ERROR_MARKER), encoding="utf-8")
         packages.mkdir()
         if (requirements := app.parent / "requirements.txt").is_file():

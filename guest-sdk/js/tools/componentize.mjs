@@ -6,10 +6,10 @@ import { join } from "node:path";
 
 import { componentize } from "@bytecodealliance/componentize-js";
 
-import { SDK_FOLDER } from "./install.mjs";
+import { IS_PACKAGE, SDK_FOLDER } from "./install.mjs";
 import { Mistake } from "./mistake.mjs";
 
-const WIT = join(SDK_FOLDER, "../wit/function.wit");
+const WIT = join(SDK_FOLDER, IS_PACKAGE ? "wit" : "../wit", "function.wit");
 
 /** @param {Awaited<ReturnType<typeof import("./bundle.mjs").bundle>>} bundled */
 export async function makeComponent({ code, sourceLines }) {

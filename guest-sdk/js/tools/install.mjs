@@ -1,20 +1,22 @@
 // Installs the pinned tools on first use. It can import nothing that it installs.
 
 import { spawnSync } from "node:child_process";
-import { readFileSync } from "node:fs";
+import { existsSync, readFileSync } from "node:fs";
 import { join } from "node:path";
 import { fileURLToPath } from "node:url";
 
 import { Mistake } from "./mistake.mjs";
 
 export const SDK_FOLDER = fileURLToPath(new URL("..", import.meta.url));
+/** Whether this is the npm package, which holds the WIT, and whose tools were installed with it. */
+export const IS_PACKAGE = existsSync(join(SDK_FOLDER, "wit"));
 
 export function installTools() {
   const [major, minor] = process.versions.node.split(".").map(Number);
   if (major < 20 || (major === 20 && minor < 19)) {
     throw new Mistake(`the SDK needs Node.js 20.19 or later, and this is ${process.versions.node}`);
   }
-  if (areInstalled()) return;
+  if (IS_PACKAGE || areInstalled()) return;
 
   console.error("Installing the JavaScript SDK's tools. This is needed only once.");
   const { error, status } = spawnSync("npm ci --omit=dev --ignore-scripts --no-audit --no-fund --loglevel=error", {
