@@ -2,6 +2,7 @@
 //! They are modules of one binary, so that it links once. Run them with `scripts/test`, which builds the guests first.
 
 mod access;
+mod apply;
 mod archive;
 mod authoring;
 mod backtests;
@@ -10,6 +11,7 @@ mod certificates;
 mod client;
 mod cluster;
 mod command_line;
+mod console;
 mod dead_letters;
 mod evidence;
 mod export;
@@ -25,6 +27,7 @@ mod joins;
 mod kafka;
 mod management;
 mod members;
+mod monitoring;
 mod nexmark;
 mod operations;
 mod other_clients;
@@ -32,6 +35,7 @@ mod outside_data;
 mod overload;
 mod payments;
 mod permissions;
+mod plan;
 mod queues;
 mod recovery;
 mod retention;

@@ -137,10 +137,24 @@ impl<'a> Call<'a> {
         } else if emitted[effects.done..self.count()].iter().any(Option::is_some) {
             return Err(bad("an output of an event that it did not handle"));
         }
+        self.carry_traces(&mut effects)?;
         Ok(Effects { bytes: effects.bytes + self.buffer.len(), ..effects })
     }
 
-    /// Gives an output the form that its topic's schema wants, its lineage and its trace.
+    /// No event fails for its trace. Where there is no room for them all, the events are run singly, so that batches make no difference.
+    fn carry_traces(&self, Effects { outputs, bytes, .. }: &mut Effects) -> Result<(), Fault> {
+        for Emitted { event, record, .. } in outputs {
+            let Some(event) = *event else { continue };
+            match trace::carry(&self.run.events[event].record, record, EFFECTS_BYTES_MAX - *bytes) {
+                Some(added) => *bytes += added,
+                None if self.count() > 1 => return Err(Fault::EffectsTooLarge),
+                None => {}
+            }
+        }
+        Ok(())
+    }
+
+    /// Gives an output the form that its topic's schema wants, and its lineage.
     fn complete(
         &self,
         record: &mut Record,
@@ -157,7 +171,6 @@ impl<'a> Call<'a> {
         if let Some(lineage) = &deployment.lineage {
             lineage.mark(record, self.run.partition, event.map(|event| &self.run.events[event]));
         }
-        event.into_iter().for_each(|event| trace::carry(&self.run.events[event].record, record));
         record.validate().map_err(bad)
     }
 

@@ -7,15 +7,19 @@ const STATE: &str = "tracestate";
 /// The standard has longer values dropped or cut, and every output would repeat them.
 const VALUE_BYTES_MAX: usize = 512;
 
-/// An output keeps a trace of its own, and goes without one rather than grow too large.
-pub(crate) fn carry(input: &Record, output: &mut Record) {
-    let Some(parent) = find(input, PARENT).filter(|it| is_short(it) && find(output, PARENT).is_none()) else { return };
+/// An output keeps a trace of its own. Returns how much it has grown, or `None` if it goes without for lack of `room`, or of room in a record.
+pub(crate) fn carry(input: &Record, output: &mut Record, room: usize) -> Option<usize> {
+    let Some(parent) = find(input, PARENT).filter(|it| is_short(it) && find(output, PARENT).is_none()) else {
+        return Some(0);
+    };
     let state = find(input, STATE).filter(|it| is_short(it) && find(output, STATE).is_none());
-    let own = output.headers.len();
+    let (own, size) = (output.headers.len(), output.size());
     output.headers.extend([parent].into_iter().chain(state).cloned());
-    if output.size() > RECORD_BYTES_MAX {
+    if output.size() > RECORD_BYTES_MAX.min(size + room) {
         output.headers.truncate(own);
+        return None;
     }
+    Some(output.size() - size)
 }
 
 fn find<'a>(record: &'a Record, name: &str) -> Option<&'a Header> {
@@ -34,7 +38,7 @@ mod tests {
     fn a_trace_never_replaces_another_nor_makes_an_output_too_large() {
         let input = Record::new("").with_header(STATE, "a=b").with_header("other", "").with_header(PARENT, "00-1");
         let carried = |mut output| {
-            carry(&input, &mut output);
+            carry(&input, &mut output, RECORD_BYTES_MAX);
             output
         };
         assert_eq!(carried(Record::new("")), Record::new("").with_header(PARENT, "00-1").with_header(STATE, "a=b"));

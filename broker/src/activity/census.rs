@@ -54,8 +54,9 @@ impl Census {
             };
             let input_at = |place| latest.inspection(catalog.partition(place).ok()?.group);
             let mut inputs = group.inputs().iter().filter_map(|input| catalog.topics.get(&input.topic));
+            let before = earlier.and_then(|earlier| earlier.groups.get(&group.id()));
             let activity = match standings.filter(|_| inputs.all(|topic| latest.covers(topic))) {
-                Some(standings) => summarise(progress_of(&catalog, group, standings, input_at, time)),
+                Some(standings) => summarise(progress_of(&catalog, group, standings, input_at, time), before),
                 None => GroupActivity { group: Some(describe_group(&catalog, group)), ..GroupActivity::default() },
             };
             (group.id(), activity)
@@ -151,13 +152,13 @@ async fn outside_standings(broker: &Broker, catalog: &Catalog) -> BTreeMap<u64, 
     answers.take_until(sleep(COORDINATORS_TIME_MAX)).filter_map(std::future::ready).collect().await
 }
 
-fn summarise(described: DescribeGroupResponse) -> GroupActivity {
+fn summarise(described: DescribeGroupResponse, earlier: Option<&GroupActivity>) -> GroupActivity {
     let sum = |part: fn(&GroupPartition) -> u64| described.partitions.iter().map(part).sum();
     GroupActivity {
         state: described.state,
         lag: described.lag,
         dead_letters: described.dead_letters,
-        expired_unread: described.expired_unread,
+        expired_unread: described.expired_unread.max(earlier.map_or(0, |earlier| earlier.expired_unread)),
         late: sum(|partition| partition.late),
         outputs_dropped: sum(|partition| partition.outputs_dropped),
         position: sum(|partition| partition.end.saturating_sub(partition.lag)),

@@ -65,7 +65,12 @@ impl Index {
             let keys = keys_under(&key(IDS, &[&period.number.to_be_bytes()]));
             self.database.erase_range(self.generation, keys).map_err(Error::internal)?;
         }
-        if header != self.header || header.indexed > self.written { self.write(header, Vec::new()) } else { Ok(()) }
+        if header != self.header { self.write(header, Vec::new()) } else { Ok(()) }
+    }
+
+    /// Notes how far it has been [moved on](Self::next_read), so that a restart does not read that again.
+    pub fn save(&mut self) -> Result<()> {
+        if self.header.indexed > self.written { self.write(self.header.clone(), Vec::new()) } else { Ok(()) }
     }
 
     /// Where the log must be read from, unless the index has all that has been applied.

@@ -88,7 +88,8 @@ pub async fn follow(broker: Arc<Broker>) {
             let has_ids = |replica: &Published| replica.progress().is_ok_and(|progress| progress.bounds.ids_last > 0);
             if let Some(replica) = broker.directory().replica(group).filter(has_ids) {
                 // Damage is for the scrubber, and must hold up no other partition.
-                let _tried_again = broker.catch_up(&broker.gate(group, &replica), group, &replica).await;
+                let _tried_again =
+                    broker.catch_up(&broker.gate(group, &replica), group, &replica, |index, _| index.save()).await;
             }
         }
     }
@@ -108,10 +109,8 @@ impl Broker {
             timeout(PATIENCE, gate.clone().claim(ids.iter().map(|(_, hash)| *hash).collect())).await.map_err(busy)?;
         // From here on, whatever else has one of these ids has been applied, or never will be.
         let term = term()?;
-        let (index, window_ms) = self.catch_up(&gate, group, &replica).await?;
-        let since = self.platform.clock.now().saturating_sub(window_ms);
-
-        let (ids, originals) = blocking(move || Originals::find(&index, &ids, since).map(|found| (ids, found))).await?;
+        let find = move |index: &mut Index, since| Originals::find(index, &ids, since);
+        let originals = self.catch_up(&gate, group, &replica, find).await?;
         if originals.0.is_empty() {
             return Ok(Screened { tags, batch: Some(batch.clone()), term, claim, originals });
         }
@@ -119,7 +118,7 @@ impl Broker {
         let renumber = |(number, hash): (u32, IdHash)| {
             left_out.binary_search(&number).err().map(|before| (number - before as u32, hash))
         };
-        (tags.ids, tags.duplicates) = (tags::write(ids.into_iter().filter_map(renumber)), left_out.len() as u32);
+        (tags.ids, tags.duplicates) = (tags::write(tags::read(&tags.ids).filter_map(renumber)), left_out.len() as u32);
         let batch = self.decoding(move || without(&batch, &left_out)).await?;
         Ok(Screened { tags, batch, term, claim, originals })
     }
@@ -133,25 +132,37 @@ impl Broker {
         self.ids.0.lock().entry(generation).or_insert_with(new).clone()
     }
 
-    /// Returns the index with all that has been applied in it, and the topic's window.
-    async fn catch_up(
+    /// Has `consult` use the index once that has all that has been applied, and tells it when the topic's window began. Unless the index
+    /// is far behind, this is one trip to the blocking pool.
+    async fn catch_up<T: Send + 'static>(
         &self,
         gate: &Gate,
         group: GroupId,
         replica: &Published,
-    ) -> Result<(OwnedMutexGuard<Index>, i64)> {
+        consult: impl Fn(&mut Index, i64) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
         let Some(Role::Partition(topic, _)) = self.catalog().role(group).cloned() else {
             return Err(Error::not_leader(None));
         };
         let (progress, window_ms, now) = (replica.progress()?, topic.id_window_ms, self.platform.clock.now());
+        let (reader, read, chunk_bytes) =
+            (self.reader.clone(), self.entry_reader(group, replica), self.platform.tuning.chunk_bytes);
         let mut index = gate.index.clone().lock_owned().await;
-        index = blocking(move || index.prepare(now, window_ms).map(|()| index)).await?;
-        while let Some(seek) = index.next_read(progress, self.reader.extent(group).unwrap_or_default().discarded) {
-            let entries =
-                self.read_entries(group, replica, seek, progress.applied + 1, self.platform.tuning.chunk_bytes).await?;
-            index = blocking(move || index.add(&entries, progress.applied).map(|()| index)).await?;
+        let mut step = move || {
+            let next_read =
+                |index: &mut Index| index.next_read(progress, reader.extent(group).unwrap_or_default().discarded);
+            index.prepare(now, window_ms)?;
+            if let Some(seek) = next_read(&mut index) {
+                index.add(&read(seek, progress.applied + 1, chunk_bytes)?, progress.applied)?;
+            }
+            next_read(&mut index).is_none().then(|| consult(&mut index, now.saturating_sub(window_ms))).transpose()
+        };
+        loop {
+            match blocking(move || step().map(|found| (found, step))).await? {
+                (Some(found), _) => return Ok(found),
+                (None, again) => step = again,
+            }
         }
-        Ok((index, window_ms))
     }
 }
 

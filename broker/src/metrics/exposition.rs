@@ -86,7 +86,8 @@ impl Exposition {
         self
     }
 
-    pub fn of_census(self, Census { catalog, topics, groups, .. }: &Census) -> Self {
+    pub fn of_census(self, census: Option<&Census>) -> Self {
+        let Some(Census { catalog, topics, groups, .. }) = census else { return self };
         let topics = topics.iter().filter(|(_, topic)| topic.is_complete);
         self.add(TOPICS, ["topic"], topics.map(|(id, topic)| ([catalog.topics[id].name.clone()], topic)));
         let groups = catalog.all_groups().map(|group| ([group.name().to_owned()], &groups[&group.id()]));

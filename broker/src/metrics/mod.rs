@@ -2,7 +2,7 @@
 
 mod exposition;
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use cauce_proto::Error;
 use prometheus::{Histogram, HistogramOpts, HistogramVec, IntCounterVec, IntGaugeVec, Opts, Registry, core::Collector};
@@ -18,11 +18,16 @@ pub struct Instruments {
     registry: Registry,
     operations: HistogramVec,
     failures: IntCounterVec,
-    appends: Histogram,
+    appends: Arc<Appends>,
 }
 
-/// It counts nothing unless it is stopped.
-pub struct Stopwatch(Histogram, Instant);
+struct Appends {
+    durations: Histogram,
+    failures: IntCounterVec,
+}
+
+/// Times one batch. It counts nothing unless it is stopped.
+pub struct Stopwatch(Arc<Appends>, Instant);
 
 impl Instruments {
     pub fn new() -> Self {
@@ -32,6 +37,7 @@ impl Instruments {
         let failures = Opts::new("cauce_operation_failures_total", "Calls that this broker answered with an error.");
         let appends =
             timed("cauce_append_duration_seconds", "From a batch reaching this broker as its leader until its commit.");
+        let refusals = Opts::new("cauce_append_failures_total", "Batches that this broker could not commit.");
         let build = Opts::new("cauce_build_info", "The release that this broker runs.");
 
         let registry = Registry::new();
@@ -42,15 +48,18 @@ impl Instruments {
         Self {
             operations: register(&registry, HistogramVec::new(operations, &["operation"]).expect(VALID)),
             failures: register(&registry, IntCounterVec::new(failures, &["operation", "reason"]).expect(VALID)),
-            appends: register(&registry, Histogram::with_opts(appends).expect(VALID)),
+            appends: Arc::new(Appends {
+                durations: register(&registry, Histogram::with_opts(appends).expect(VALID)),
+                failures: register(&registry, IntCounterVec::new(refusals, &["reason"]).expect(VALID)),
+            }),
             registry,
         }
     }
 
     pub fn count_operation(&self, name: &str, took: Duration, error: Option<&Error>) {
         self.operations.with_label_values(&[name]).observe(took.as_secs_f64());
-        if let Some(reason) = error.map(|error| error.reason().as_str_name().trim_start_matches("REASON_")) {
-            self.failures.with_label_values(&[name, reason]).inc();
+        if let Some(error) = error {
+            self.failures.with_label_values(&[name, reason(error)]).inc();
         }
     }
 
@@ -64,9 +73,16 @@ impl Instruments {
 }
 
 impl Stopwatch {
-    pub fn stop(self) {
-        self.0.observe(self.1.elapsed().as_secs_f64());
+    pub fn stop(self, error: Option<&Error>) {
+        match error {
+            None => self.0.durations.observe(self.1.elapsed().as_secs_f64()),
+            Some(error) => self.0.failures.with_label_values(&[reason(error)]).inc(),
+        }
     }
+}
+
+fn reason(error: &Error) -> &'static str {
+    error.reason().as_str_name().trim_start_matches("REASON_")
 }
 
 fn register<C: Collector + Clone + 'static>(registry: &Registry, collector: C) -> C {

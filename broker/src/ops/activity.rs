@@ -8,6 +8,7 @@ use cauce_proto::{
 
 use crate::{
     broker::{Broker, blocking},
+    catalog::METADATA_GROUP,
     metrics::Exposition,
     security::{ANY, Need, Rights},
 };
@@ -58,10 +59,12 @@ impl Broker {
             self.certificates(&catalog, unreplaced)
         );
         let (status, own) = (status?, self.instruments.registry());
+        // What a broker has that is cut off from the others would contradict them.
+        let census = self.leader_of(METADATA_GROUP).map(|_| census);
         blocking(move || {
             Exposition::default()
                 .of_cluster(&status)
-                .of_census(&census)
+                .of_census(census.as_deref())
                 .of_certificates(&listed.certificates)
                 .after(&own)
         })

@@ -3,7 +3,10 @@
 use cauce_proto::{
     Result,
     internal::Actor,
-    v1::{BrokerState, CapacityOutlook, CapacityPlan, GetClusterStatusRequest, PlanCapacityRequest, TopicActivity},
+    v1::{
+        BrokerState, BrokerStatus, CapacityOutlook, CapacityPlan, GetClusterStatusRequest, PlanCapacityRequest,
+        TopicActivity,
+    },
 };
 
 use crate::{
@@ -25,8 +28,13 @@ impl Broker {
 
         let (status, census) = (self.get_cluster_status(GetClusterStatusRequest {}).await?, self.census().await);
         let is_active = |broker: &cauce_proto::v1::Broker| broker.reachable && broker.state() == BrokerState::Active;
-        let active = status.brokers.iter().filter(|status| status.broker.as_ref().is_some_and(is_active));
-        let least = active.map(|it| it.disk_bytes_free.saturating_sub(it.disk_bytes_reserved)).min().unwrap_or(0);
+        let active =
+            Vec::from_iter(status.brokers.iter().filter(|status| status.broker.as_ref().is_some_and(is_active)));
+        let own_spare = |own: &&BrokerStatus| {
+            let sharers = active.iter().filter(|other| disk_of(other) == disk_of(own)).count();
+            own.disk_bytes_free.saturating_sub(own.disk_bytes_reserved) / sharers as u64
+        };
+        let least = active.iter().map(own_spare).min().unwrap_or(0);
         let spare_bytes = least.saturating_mul(brokers.into());
 
         let history = self.monitor.history.lock();
@@ -64,6 +72,11 @@ impl Broker {
         };
         Ok(CapacityPlan { outlook: Some(outlook), ..plan })
     }
+}
+
+/// Brokers on one host whose disks are of one size are taken to share it, as those of a development cluster do.
+fn disk_of(status: &BrokerStatus) -> (Option<&str>, u64) {
+    (status.broker.as_ref().and_then(|broker| Some(broker.address.rsplit_once(':')?.0)), status.disk_bytes)
 }
 
 /// Nothing is known of how many keys a compacted topic will have, so it is taken to keep all that its retention allows.

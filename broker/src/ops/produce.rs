@@ -176,9 +176,9 @@ impl Produce {
 impl Queued {
     async fn committed(self) -> Result<Stored> {
         let stalled = |_| Err(Error::new(Reason::OutcomeUnknown, "the partition's leader did not commit in time"));
-        let offset = timeout(COMMIT_TIME_MAX, self.0).await.unwrap_or_else(stalled)?;
-        self.2.stop();
-        Ok((offset, self.1.duplicates(offset)))
+        let committed = timeout(COMMIT_TIME_MAX, self.0).await.unwrap_or_else(stalled);
+        self.2.stop(committed.as_ref().err());
+        committed.map(|offset| (offset, self.1.duplicates(offset)))
     }
 }
 

@@ -22,14 +22,23 @@ impl Broker {
         index_end: u64,
         bytes_max: usize,
     ) -> Result<Vec<Entry>> {
+        let read = self.entry_reader(group, replica);
+        blocking(move || read(seek, index_end, bytes_max)).await
+    }
+
+    /// The same, for work that blocks already.
+    pub fn entry_reader(
+        &self,
+        group: GroupId,
+        replica: &Published,
+    ) -> impl Fn(Seek, u64, usize) -> Result<Vec<Entry>> + use<> {
         let (reader, directory, replica) = (self.reader.clone(), self.directory().clone(), replica.clone());
-        blocking(move || {
+        move |seek, index_end, bytes_max| {
             let read = reader.read(group, seek, index_end, bytes_max);
             // Only afterwards, or a log that was deleted meanwhile would pass for one with nothing more in it.
             replica.progress()?;
             read.map_err(|error| directory.suspect(group, seek, &error))
-        })
-        .await
+        }
     }
 
     /// The same for a partition's batches alone. Empty only if there is none from there on.

@@ -50,6 +50,7 @@ struct Sieve {
     schema_ids: BTreeSet<u32>,
     page: SearchRecordsResponse,
     page_bytes: usize,
+    deadline: Instant,
 }
 
 impl Broker {
@@ -64,14 +65,14 @@ impl Broker {
         let mut sieve = Sieve::new(self, &topic.name, &request.text);
         sieve.page.skipped = cursor.skip(&extents, request.latest);
 
-        let (deadline, mut bytes_read) = (Instant::now() + TIME_MAX, 0);
+        let mut bytes_read = 0;
         while let Some((at, open)) = cursor.next_open(&extents) {
             let room = records_max - sieve.page.records.len();
             // At least one is read, so that each page gets further.
             if room == 0
                 || sieve.page_bytes >= PAGE_BYTES
                 || bytes_read >= READ_BYTES_MAX
-                || (bytes_read > 0 && Instant::now() >= deadline)
+                || (bytes_read > 0 && Instant::now() >= sieve.deadline)
             {
                 sieve.page.has_more = true;
                 break;
@@ -154,7 +155,7 @@ impl Cursor {
         places.sort_by_key(|&(_, unread)| unread);
         let mut skipped = 0;
         for (done, &(at, unread)) in places.iter().enumerate() {
-            let kept = unread.min(left.div_ceil((places.len() - done) as u64));
+            let kept = unread.min(left / (places.len() - done) as u64);
             left -= kept;
             if kept < unread {
                 (self.offsets[at], skipped) = (extents[at].end - kept, skipped + unread - kept);
@@ -178,17 +179,27 @@ impl Sieve {
         let schema_ids =
             catalog.value_subjects(topic).flat_map(|(_, subject)| &subject.versions).map(|it| it.id).collect();
         let (text, schemas) = (text.to_ascii_lowercase().into(), broker.schemas.clone());
-        Self { text, catalog, schemas, schema_ids, page: SearchRecordsResponse::default(), page_bytes: 0 }
+        Self {
+            text,
+            catalog,
+            schemas,
+            schema_ids,
+            page: SearchRecordsResponse::default(),
+            page_bytes: 0,
+            deadline: Instant::now() + TIME_MAX,
+        }
     }
 
     /// Keeps up to `share` records, and returns the offset to go on from. Blocks.
     fn sift(&mut self, partition: u32, batches: Vec<Bytes>, wanted: Range<u64>, mut share: usize) -> Result<u64> {
-        for batch in batches {
+        for (number, batch) in batches.into_iter().enumerate() {
+            // A few compressed bytes may be a great deal of work.
+            let is_late = number > 0 && Instant::now() >= self.deadline;
             for record in records::of_batch(batch)? {
                 let (offset, mut record) = record?;
                 if !wanted.contains(&offset) {
                     continue;
-                } else if share == 0 || self.page_bytes >= PAGE_BYTES {
+                } else if is_late || share == 0 || self.page_bytes >= PAGE_BYTES {
                     return Ok(offset);
                 }
                 let bytes = record.size() as u64;

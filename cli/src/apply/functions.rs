@@ -61,9 +61,11 @@ impl Planner<'_> {
         }
 
         let (what, changes) = (("function", &*entry.name), changes(present.as_ref(), &wanted));
+        let shadow = present.as_ref().filter(|function| function.has_shadow).map(|_| text("the shadow"));
         if !changes.is_empty() {
             let action = if present.is_some() { Action::Change } else { Action::Create };
-            self.steps.push(Step::new(action, what, Some(entry.line), changes, deploy(self.client, deployment)));
+            let step = Step::new(action, what, Some(entry.line), changes, deploy(self.client, deployment));
+            self.steps.push(step.deleting(present.iter().flat_map(|it| unbound(it, &wanted)).chain(shadow.clone())));
         }
         let Some(present) = present else { return Ok(()) };
         let (mut removals, mut without) = (Changes::default(), Deployment::new(&entry.name));
@@ -79,10 +81,25 @@ impl Planner<'_> {
             self.topics_wanted.extend(present.outputs);
         }
         if !removals.is_empty() {
-            self.prunings.push(Step::new(Action::Change, what, None, removals, deploy(self.client, without)));
+            let lost = Vec::from_iter(removals.keys().chain(shadow));
+            self.prunings
+                .push(Step::new(Action::Change, what, None, removals, deploy(self.client, without)).deleting(lost));
         }
         Ok(())
     }
+}
+
+/// The outputs and tables that it would no longer have, since those that are given replace them all.
+fn unbound(present: &Function, wanted: &DeployFunctionRequest) -> Vec<String> {
+    let mut lost = Vec::new();
+    for (kind, topics, bindings) in
+        [("output", &present.outputs, &wanted.outputs), ("table", &present.tables, &wanted.tables)]
+    {
+        let is_lost =
+            |topic: &&String| !bindings.is_empty() && bindings.iter().all(|binding| split(binding).1 != *topic);
+        lost.extend(topics.iter().filter(is_lost).map(|topic| format!("the {kind} {topic}")));
+    }
+    lost
 }
 
 async fn deploy(client: &Client, deployment: Deployment) -> cauce_client::Result<Vec<String>> {

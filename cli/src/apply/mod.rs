@@ -66,7 +66,7 @@ pub async fn run(args: Args, target: &Target, out: Output) -> Result<()> {
     if args.prune {
         steps.append(&mut prunings);
     } else if !prunings.is_empty() {
-        let kept = Vec::from_iter(prunings.iter().map(Step::loss)).join(", ");
+        let kept = losses(&prunings);
         note(format_args!("Not in the file, and kept without --prune: {kept}."));
     }
 
@@ -79,8 +79,8 @@ pub async fn run(args: Args, target: &Target, out: Output) -> Result<()> {
         note(format_args!("{count} to make. Nothing was changed."));
         return Ok(());
     }
-    let losses = Vec::from_iter(steps.iter().filter(|step| step.deletes).map(Step::loss));
-    confirm(args.force || losses.is_empty(), losses.join(", ")).context("nothing was changed")?;
+    let losses = losses(&steps);
+    confirm(args.force || losses.is_empty(), losses).context("nothing was changed")?;
     for (done, mut step) in steps.into_iter().enumerate() {
         step.take().await.with_context(|| {
             format!("{done} of {count} made, and applying again goes on from here: {}", step.place(&args.file))
@@ -90,6 +90,10 @@ pub async fn run(args: Args, target: &Target, out: Output) -> Result<()> {
     }
     note(format_args!("{count} made."));
     Ok(())
+}
+
+fn losses(steps: &[Step]) -> String {
+    Vec::from_iter(steps.iter().flat_map(|step| step.deletes.clone())).join(", ")
 }
 
 impl<'a> Planner<'a> {

@@ -15,14 +15,14 @@ pub struct Step<'a> {
     /// Absent for what is not in the file.
     line: Option<usize>,
     changes: Changes,
-    /// Whether anything is lost by it.
-    pub deletes: bool,
+    /// What is lost by it.
+    pub deletes: Vec<String>,
     /// It gives warnings.
     #[serde(skip)]
     work: LocalBoxFuture<'a, cauce_client::Result<Vec<String>>>,
 }
 
-#[derive(Clone, Copy, PartialEq, Serialize)]
+#[derive(Clone, Copy, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Action {
     Create,
@@ -48,14 +48,25 @@ impl<'a> Step<'a> {
         changes: Changes,
         work: impl Future<Output = cauce_client::Result<Vec<String>>> + 'a,
     ) -> Self {
-        Self { action, kind, name: name.to_owned(), line, changes, deletes: line.is_none(), work: work.boxed_local() }
+        Self { action, kind, name: name.to_owned(), line, changes, deletes: Vec::new(), work: work.boxed_local() }
     }
 
     pub fn deletion(
         what: (&'static str, &str),
         work: impl Future<Output = cauce_client::Result<Vec<String>>> + 'a,
     ) -> Self {
-        Self::new(Action::Delete, what, None, Changes::default(), work)
+        Self::new(Action::Delete, what, None, Changes::default(), work).deleting([String::new()])
+    }
+
+    /// Each is a part of its subject, or empty for the whole.
+    pub fn deleting(mut self, parts: impl IntoIterator<Item = String>) -> Self {
+        let whole = format!("{} {}", self.kind, self.name);
+        self.deletes.extend(
+            parts
+                .into_iter()
+                .map(|part| inert(&if part.is_empty() { whole.clone() } else { format!("{part} of {whole}") })),
+        );
+        self
     }
 
     pub async fn take(&mut self) -> cauce_client::Result<()> {
@@ -69,18 +80,6 @@ impl<'a> Step<'a> {
     pub fn place(&self, file: &Path) -> String {
         let line = self.line.map(|line| format!("{}: line {line}: ", file.display())).unwrap_or_default();
         format!("{line}{} {}", self.kind, inert(&self.name))
-    }
-
-    /// What it deletes.
-    pub fn loss(&self) -> String {
-        let lost =
-            |it: &Change| if it.key == "permission" { it.before.clone().unwrap_or_default() } else { it.key.clone() };
-        let part = match (self.action, self.line) {
-            (Action::Delete, _) => String::new(),
-            (_, Some(_)) => "older records of ".to_owned(),
-            (_, None) => format!("{} of ", Vec::from_iter(self.changes.0.iter().map(lost)).join(" and ")),
-        };
-        inert(&format!("{part}{} {}", self.kind, self.name))
     }
 }
 
@@ -118,6 +117,10 @@ impl Changes {
 
     pub fn remove(&mut self, key: &str, value: impl ToString) {
         self.0.push(Change { key: key.to_owned(), before: Some(value.to_string()), after: None });
+    }
+
+    pub fn keys(&self) -> impl Iterator<Item = String> {
+        self.0.iter().map(|change| change.key.clone())
     }
 
     pub fn is_empty(&self) -> bool {

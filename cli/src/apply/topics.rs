@@ -37,11 +37,10 @@ impl Planner<'_> {
                 .with_context(at(entry.line))?
                 .topic
                 .unwrap_or_default();
-            let mut step = Step::new(Action::Change, what, line, changes, async move {
+            let step = Step::new(Action::Change, what, line, changes, async move {
                 Ok(client.alter_topic(change).await?.warnings)
             });
-            step.deletes = keeps_less(present, &after);
-            self.steps.push(step);
+            self.steps.push(step.deleting(keeps_less(present, &after).then(|| text("older records"))));
         }
         Ok(())
     }

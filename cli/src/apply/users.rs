@@ -44,9 +44,11 @@ impl Planner<'_> {
             if !excess.is_empty() {
                 let (name, mut changes) = (entry.name.clone(), Changes::default());
                 excess.iter().for_each(|permission| changes.remove("permission", permission));
-                self.prunings.push(Step::new(Action::Change, what, None, changes, async move {
+                let lost = Vec::from_iter(excess.iter().map(Permission::to_string));
+                let withdraw = async move {
                     Ok(now_paused(client.change_permissions(&name, Vec::new(), excess).await?.paused_functions))
-                }));
+                };
+                self.prunings.push(Step::new(Action::Change, what, None, changes, withdraw).deleting(lost));
             }
         }
         let caller = client.describe_user("").await?.name;

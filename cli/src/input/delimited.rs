@@ -101,6 +101,12 @@ impl<R: BufRead> Table<R> {
         let mut reader = builder(layout.delimiter).from_reader(Guard::new(text, layout.delimiter, layout.line));
         let mut header = StringRecord::new();
         let line = read_row(&mut reader, &mut header)?.unwrap_or(layout.line);
+        let is_spaced = header.len() > 1
+            && header.iter().skip(1).all(|name| name.starts_with(' ') || name.is_empty())
+            && !header[1].is_empty();
+        if is_spaced {
+            header = unspaced(&header);
+        }
         let count = Vec::from_iter(&header).iter().rposition(|name| !name.trim().is_empty()).map_or(0, |last| last + 1);
         let (mut names, mut columns) = (HashSet::new(), Vec::new());
         for (number, name) in (1..).zip(header.iter().take(count).map(str::trim)) {
@@ -111,7 +117,6 @@ impl<R: BufRead> Table<R> {
         let names = || columns.iter().map(|column: &Column| &*column.name);
         let find = |name: &Option<String>| name.as_ref().map(|name| find_field(name, names())).transpose();
         let (key, time, id) = (find(&fields.key)?, find(&fields.time)?, find(&fields.id)?);
-        let is_spaced = count > 1 && header.iter().take(count).skip(1).all(|name| name.starts_with(' '));
         Ok(Self {
             reader,
             fields: fields.clone(),
@@ -132,6 +137,9 @@ impl<R: BufRead> Table<R> {
         loop {
             let Some(line) = read_row(&mut self.reader, &mut self.cells)? else { return Ok(None) };
             self.line = line;
+            if self.is_spaced {
+                self.cells = unspaced(&self.cells);
+            }
             // Files that have been joined repeat it. In a single column it could be a value.
             let repeats_header = self.cells.iter().map(|cell| cell.trim_start_matches('\u{feff}')).eq(&self.header);
             if !(repeats_header && self.columns.len() > 1) {
@@ -217,16 +225,20 @@ impl<R: BufRead> Table<R> {
     /// A key or an id must not depend on its column's type, which another file may have otherwise.
     fn identifier(&self, column: usize) -> Option<&str> {
         let cell = &self.cells[column];
-        Some(if self.is_spaced || is_number(cell.trim()) { cell.trim() } else { cell })
-            .filter(|_| !cell.trim().is_empty())
+        Some(if is_number(cell.trim()) { cell.trim() } else { cell }).filter(|_| !cell.trim().is_empty())
     }
 
     /// Spaces around a number are dropped. Those in text are the text's own.
     fn cell(&self, column: usize) -> Option<&str> {
         let cell = &self.cells[column];
-        Some(if self.is_spaced || self.columns[column].is_bare { cell.trim() } else { cell })
-            .filter(|cell| !cell.is_empty())
+        Some(if self.columns[column].is_bare { cell.trim() } else { cell }).filter(|cell| !cell.is_empty())
     }
+}
+
+/// After a space, the reader has taken a cell's quotes for text.
+fn unspaced(cells: &StringRecord) -> StringRecord {
+    let unquoted = |cell: &str| Some(cell.strip_prefix(" \"")?.trim_end().strip_suffix('"')?.replace("\"\"", "\""));
+    cells.iter().map(|cell| unquoted(cell).unwrap_or_else(|| cell.trim().to_owned())).collect()
 }
 
 /// Reads the next row that is not blank, and returns the line on which it begins.

@@ -1,6 +1,6 @@
 //! Finds a table's delimiter and its header, from the beginning of its text.
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use csv::{ByteRecord, ReaderBuilder};
 
 use super::{Fields, find_field, source::SAMPLE_BYTES};
@@ -62,6 +62,16 @@ impl Layout {
             None => DELIMITERS.into_iter().rev().map(judge).max_by_key(|it| it.0).expect("there are some"),
         };
         let ((splits, ..), delimiter, start, has_title) = best;
+        let has_columns = |delimiter| {
+            let widths = Vec::from_iter(rows(sample, start, delimiter).iter().skip(1).map(|row| row.cells.len()));
+            widths.last().is_some_and(|&last| {
+                last >= 3 && 2 * widths.iter().filter(|&&width| width == last).count() > widths.len().max(2)
+            })
+        };
+        ensure!(
+            splits || given.is_some() || !DELIMITERS.into_iter().any(has_columns),
+            "its first row is one cell, and later ones have several: say which names the columns with --header-line"
+        );
         // A single column has no delimiter, and a comma in it may be a decimal one.
         let delimiter = if splits || fields.delimiter.is_some() { delimiter } else { 0 };
         Ok(Self { delimiter, start, line: line_starts(sample).take_while(|&at| at <= start).count() as u64, has_title })

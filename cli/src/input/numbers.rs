@@ -79,11 +79,13 @@ impl Survey {
         let shows_point = all.iter().any(|it| it.defies_comma && !it.defies_point && it.marked.is_some());
         Ok(match (self.defies_point, self.defies_comma, &self.marked) {
             (true, true, _) => None,
-            // Several points and no comma anywhere are likelier an address or a version.
-            (true, false, _) => Some(Decimal::Comma).filter(|&comma| given.map_or(shows_comma, |given| given == comma)),
+            // Several points and no comma anywhere are likelier an address, and `"1,2"` beside `9.99` a list.
+            (true, false, _) => Some(Decimal::Comma).filter(|&comma| {
+                given.map_or(shows_comma && (delimiter != b',' || !shows_point), |given| given == comma)
+            }),
             (false, true, _) | (false, false, None) => Some(Decimal::Point),
             _ if given.is_some() => given,
-            _ if !self.has_comma && !shows_comma => Some(Decimal::Point),
+            _ if !self.has_comma && !shows_comma && (shows_point || delimiter != b';') => Some(Decimal::Point),
             _ if self.has_comma && !shows_point && (shows_comma || delimiter == b';') => Some(Decimal::Comma),
             _ if self.has_comma && shows_point && !shows_comma && delimiter != b';' => Some(Decimal::Point),
             (_, _, Some((line, cell))) => {

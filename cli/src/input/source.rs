@@ -157,7 +157,11 @@ fn shape_of(sample: &[u8]) -> Shape {
     let text = sample.trim_ascii_start();
     let line = text.iter().position(|&byte| byte == b'\n').map(|end| text[..end].trim_ascii_end());
     match text {
-        [b'[', rest @ ..] if matches!(rest.trim_ascii_start(), [] | [b'{' | b']', ..]) => Shape::JsonValues,
+        [b'[', rest @ ..]
+            if matches!(rest.trim_ascii_start(), [] | [b'{' | b']' | b'[' | b'"' | b'-' | b'0'..=b'9', ..]) =>
+        {
+            Shape::JsonValues
+        }
         [b'{', ..]
             if line.is_some_and(|line| !line.ends_with(b"}")) || line.unwrap_or(text.trim_ascii()).contains(&b'\r') =>
         {

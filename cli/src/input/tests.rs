@@ -129,7 +129,9 @@ fn other_rows_and_columns_settle_what_one_cell_leaves_open() {
     assert_eq!(first_time("at\n01/02/1970\n01/13/1970\n"), Some(86_400_000));
     assert_eq!(values("a\tb\n1,234\t0,5\n"), [r#"{"a":1.234,"b":0.5}"#]);
     assert_eq!(values("a\tb\n1,234\t0.5\n"), [r#"{"a":1234,"b":0.5}"#]);
-    assert_eq!(values("a;ip\n1.234;192.168.100.200\n"), [r#"{"a":1.234,"ip":"192.168.100.200"}"#]);
+    assert_eq!(values("a,ip\n1.234,192.168.100.200\n"), [r#"{"a":1.234,"ip":"192.168.100.200"}"#]);
+    assert_eq!(values("price,tags\n9.99,\"1,2\"\n"), [r#"{"price":9.99,"tags":"1,2"}"#]);
+    assert_eq!(values("\"id\", \"name\"\n1, \"Ann\"\n"), [r#"{"id":1,"name":"Ann"}"#]);
     assert_eq!(values("sum\n1,5\n2,5\n")[1], r#"{"sum":2.5}"#);
     let told =
         Fields { decimal: Some(Decimal::Comma), text: vec!["b".into()], header_line: Some(2), ..Fields::default() };
@@ -187,12 +189,15 @@ fn absent_empty_and_the_text_null_stay_apart() {
 fn a_bad_file_is_refused_whole_with_its_cause() {
     let huge = format!("a,b\n1,2\n3,{}\n", "x".repeat(2 << 20));
     let cut = gzip(b"a,b\n1,2\n");
-    let cases: [(&[u8], Form, &str); 23] = [
+    let cases: [(&[u8], Form, &str); 26] = [
         (b"a,b\n1,2\n3\n", fields("", ""), "line 3: it has 1 cells"),
         (b"a,b\n1,\"2\n3,4\n", fields("", ""), "line 2: a quote is opened"),
         (b"a,b\n1,\"x\n2,y\n3,\"z\"\n", fields("", ""), "line 2: a quote is opened"),
         (b"a,b\r\n1,2\r\n3\r\n", fields("", ""), "line 3: it has 1 cells"),
         (b"a,b\n\n1,\"x\ny\"\n\n3\n", fields("", ""), "line 6: it has 1 cells"),
+        (b"Sales\nregion,2017,2018\nnorth,1,2\n", fields("", ""), "--header-line"),
+        (b"item;count\na;1.234\nb;950\n", fields("", ""), "--decimal"),
+        (b"[[1,2],[3,4]]", fields("", ""), "something other than a JSON object"),
         (b"a,a\n1,2\n", fields("", ""), "two columns are named \"a\""),
         (b"a,b\n1,2\n", fields("c", ""), "no field \"c\": choose from [\"a\", \"b\"]"),
         (
