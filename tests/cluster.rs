@@ -1,11 +1,14 @@
 //! A throwaway cluster, and the means to drive and break it.
 
 use std::{
+    cell::Cell,
     env, fs,
     io::{BufRead, BufReader, Write},
     os::unix::fs::FileExt,
+    panic,
     path::{Path, PathBuf},
     process::{Child, Command, Output, Stdio},
+    sync::Once,
     thread::sleep,
     time::{Duration, Instant},
 };
@@ -20,6 +23,22 @@ use tonic::transport::{Certificate, Channel, ClientTlsConfig, Endpoint, Identity
 
 pub const BINARY: &str = env!("CARGO_BIN_EXE_cauce");
 
+thread_local! {
+    /// Said again after the brokers' logs, since often only the end of a test run's output is kept.
+    static FAILURE: Cell<String> = const { Cell::new(String::new()) };
+}
+
+fn note_failures() {
+    static HOOKED: Once = Once::new();
+    HOOKED.call_once(|| {
+        let report = panic::take_hook();
+        panic::set_hook(Box::new(move |failure| {
+            FAILURE.set(failure.to_string());
+            report(failure);
+        }));
+    });
+}
+
 pub struct Cluster {
     pub dir: TempDir,
     /// What `dev up` printed.
@@ -32,6 +51,7 @@ impl Cluster {
     }
 
     pub fn with_brokers(count: u32) -> Self {
+        note_failures();
         let mut cluster = Self { dir: tempfile::tempdir().unwrap(), info: Value::Null };
         cluster.info = cluster.json(&format!("dev up --dir dev --brokers {count}"));
         cluster
@@ -284,6 +304,9 @@ impl Drop for Cluster {
             } else {
                 assert!(!log.contains("panicked") && !log.contains("dropped a Raft message"), "{log}");
             }
+        }
+        if std::thread::panicking() {
+            eprintln!("--- why the test failed\n{}", FAILURE.take());
         }
     }
 }

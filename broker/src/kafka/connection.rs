@@ -19,7 +19,7 @@ use tokio_util::{
     task::{TaskTracker, task_tracker::TaskTrackerToken},
 };
 
-use super::{Client, produce::Started};
+use super::{Client, produce::Started, setbacks::Setbacks};
 use crate::lobby::{Claim, Connection};
 
 /// Kafka's default, which some clients fill with a batch for each partition. Other requests have gRPC's limit.
@@ -129,9 +129,10 @@ async fn decode(client: &Client, frame: Bytes) -> Result<(Header, AnyRequest, Op
 }
 
 async fn write(client: &Client, mut writer: WriteHalf<Connection>, mut jobs: mpsc::Receiver<Job>) -> Result<()> {
+    let mut setbacks = Setbacks::default();
     while let Some(job) = jobs.recv().await {
         let (frame, claim) = match job {
-            Job::Produce(header, started, _room, _call) => match client.finish_produce(started).await? {
+            Job::Produce(header, started, _room, _call) => match client.finish_produce(started, &mut setbacks).await? {
                 Some(response) => (encode_response::<ProduceRequest>(&header, &response), None),
                 None => continue,
             },

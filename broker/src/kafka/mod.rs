@@ -11,6 +11,7 @@ mod members;
 mod metadata;
 mod offsets;
 mod produce;
+mod setbacks;
 mod topics;
 
 use std::{collections::BTreeSet, pin::pin, sync::Arc};

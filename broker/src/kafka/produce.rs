@@ -10,6 +10,7 @@ use cauce_replication::GroupId;
 use super::{
     client::{Client, Use, partition_of},
     fault::{Fault, Outcome},
+    setbacks::Setbacks,
 };
 use crate::{
     ops::{KafkaProduce, Produce},
@@ -27,7 +28,7 @@ pub struct Started {
 }
 
 /// A partition, with its Raft group and its batch.
-type Part = (i32, Outcome<(GroupId, Produce)>);
+type Part = (i32, Outcome<(GroupId, Outcome<Produce>)>);
 
 impl Client {
     /// A producer that asks again gets a new id rather than a new epoch.
@@ -69,13 +70,21 @@ impl Client {
     }
 
     /// A client that wants no answer learns of a failure by losing its connection.
-    pub async fn finish_produce(&self, started: Started) -> anyhow::Result<Option<ProduceResponse>> {
+    pub async fn finish_produce(
+        &self,
+        started: Started,
+        setbacks: &mut Setbacks,
+    ) -> anyhow::Result<Option<ProduceResponse>> {
         let mut response = ProduceResponse { topics: Vec::new(), throttle_ms: started.throttle_ms };
         for (mut topic, batches) in started.topics {
             for (partition, queued) in batches {
                 let refusal =
                     |Fault { code, message }| ProducedPartition { error: code, message, ..Default::default() };
-                let done = async { self.finish_batch(queued?).await }.await.unwrap_or_else(refusal);
+                let done = match queued {
+                    Ok((group, produce)) => setbacks.explain(group, self.finish_batch(group, produce).await),
+                    Err(fault) => Err(fault),
+                };
+                let done = done.unwrap_or_else(refusal);
                 ensure!(started.wants_answer || done.error == Code::NONE, "a produce without acks has failed");
                 topic.partitions.push(ProducedPartition { partition, ..done });
             }
@@ -84,8 +93,8 @@ impl Client {
         Ok(started.wants_answer.then_some(response))
     }
 
-    async fn finish_batch(&self, (group, produce): (GroupId, Produce)) -> Outcome<ProducedPartition> {
-        let offset = produce.finish().await.map_err(Fault::writing)?.positions[0].offset as i64;
+    async fn finish_batch(&self, group: GroupId, produce: Outcome<Produce>) -> Outcome<ProducedPartition> {
+        let offset = produce?.finish().await.map_err(Fault::writing)?.positions[0].offset as i64;
         let start = self.broker.local_bounds(group).map_or(-1, |bounds| bounds.start as i64);
         Ok(ProducedPartition { offset, start, ..Default::default() })
     }
@@ -95,10 +104,10 @@ impl Client {
         header: &Header,
         topic: &Outcome<Arc<TopicRecord>>,
         ProducePartition { partition, records: Records(mut records) }: ProducePartition,
-    ) -> Outcome<(GroupId, Produce)> {
+    ) -> Outcome<(GroupId, Outcome<Produce>)> {
         let ((partition, group), batch) = (partition_of(topic, partition)?, records.pop().unwrap_or_default());
         let may_use_zstd = header.version >= ZSTD_FROM_VERSION;
         let request = KafkaProduce { topic: topic.clone()?, partition, batch, may_use_zstd };
-        Ok((group, self.perform(request).await.map_err(Fault::writing)?))
+        Ok((group, self.perform(request).await.map_err(Fault::writing)))
     }
 }

@@ -50,7 +50,7 @@ impl Broker {
         })
     }
 
-    /// Nothing here needs a majority, since metrics matter most when there is none.
+    /// It answers without a majority too, since that is when the brokers' metrics matter most.
     pub async fn scrape(&self, _: Scrape) -> Result<String> {
         let (catalog, unreplaced) = (self.catalog(), ListCertificatesRequest { expiring_ms: Some(i64::MAX) });
         let (status, census, listed) = tokio::join!(

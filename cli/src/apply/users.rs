@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use anyhow::{Context, Result};
-use cauce_client::v1::{Permission, User};
+use cauce_client::v1::{Permission, ResourceKind, Right, User};
 
 use super::{
     Planner,
@@ -14,6 +14,7 @@ use super::{
 impl Planner<'_> {
     pub(super) async fn plan_users(&mut self, entries: Vec<Entry>) -> Result<()> {
         let (client, mut others) = (self.client, self.client.list_users().await?);
+        let caller = client.describe_user("").await?.name;
         for mut entry in entries {
             let mut wanted = BTreeSet::new();
             if let Some(key) = entry.take("permissions") {
@@ -41,7 +42,8 @@ impl Planner<'_> {
                     Ok(Vec::new())
                 }));
             }
-            if !excess.is_empty() {
+            // The caller would lose what it needs to go on.
+            if !excess.is_empty() && entry.name != caller {
                 let (name, mut changes) = (entry.name.clone(), Changes::default());
                 excess.iter().for_each(|permission| changes.remove("permission", permission));
                 let lost = Vec::from_iter(excess.iter().map(Permission::to_string));
@@ -51,8 +53,11 @@ impl Planner<'_> {
                 self.prunings.push(Step::new(Action::Change, what, None, changes, withdraw).deleting(lost));
             }
         }
-        let caller = client.describe_user("").await?.name;
-        for User { name, .. } in others.into_iter().filter(|user| user.name != caller) {
+        let administer = Permission::new(Right::Manage, ResourceKind::Cluster, "");
+        // An administrator is never deleted for being absent from a file, since it may be the way back in.
+        for User { name, .. } in
+            others.into_iter().filter(|user| user.name != caller && !user.permissions.contains(&administer))
+        {
             let user = name.clone();
             self.prunings.push(Step::deletion(("user", &name), async move {
                 Ok(now_paused(client.delete_user(&user).await?.paused_functions))
