@@ -57,7 +57,7 @@ def pages(cluster: Cluster, scale: float) -> bool:
         ).read()
         times["a scrape"].append(time.monotonic() - began)
     for _ in range(ROUNDS):
-        tour = ["node", TOUR, status["console"], "payments", "velocity", "ledger", "alerts-value"]
+        tour = ["node", str(TOUR), status["console"], "payments", "velocity", "ledger", "alerts-value"]
         for line in subprocess.run(tour, stdout=subprocess.PIPE, check=True).stdout.splitlines():
             visit = json.loads(line)
             if visit["problems"]:

@@ -36,7 +36,7 @@ fn methods(group: u64, queue: u64, topic: u64) -> Vec<(&'static str, Vec<u8>, St
             ),*]
         };
     }
-    let session = Session { group, member: 1, topic };
+    let session = Session { group_id: group, member_id: 1, topic_id: topic };
     let candidate = DeployFunctionRequest { name: "x-fn".into(), ..Default::default() };
     table! {
         "Log/Produce" ProduceRequest { topic: "x-in" } "write:topic:x-in";
@@ -189,8 +189,8 @@ fn furnished() -> Cluster {
     cluster.write("any.json", "{}");
     cluster.run("schema register --subject shared any.json");
     cluster.run("schema register x-out any.json");
-    for (name, queue) in [("x-group", false), ("x-queue", true)] {
-        cluster.rest("POST groups", json!({"properties": {"name": name, "topic": "x-in", "queue": queue}}), 201);
+    for (name, kind) in [("x-group", "consumers"), ("x-queue", "queue")] {
+        cluster.rest("POST groups", json!({"properties": {"name": name, "topic": "x-in", "kind": kind}}), 201);
     }
     ["x-user", "probe", "expired", "revoked"].iter().for_each(|user| drop(cluster.run(&format!("user create {user}"))));
     ["expired", "revoked"].iter().for_each(|user| drop(cluster.run(&format!("user grant {user} all"))));

@@ -80,7 +80,8 @@ fn archived_records_are_read_as_any_other_through_changes_of_leader() {
 
     cluster.fails("topic alter t --compact", &["cannot be compacted"]);
     cluster.fails("topic alter t --archive=false", &["--archive-retention"]);
-    let sized = "topic alter t --archive=false --retention forever --retention-bytes 1MiB --archive-retention 7d";
+    let sized =
+        "topic alter t --archive=false --retention forever --retention-bytes 1MiB --archive-retention 7d --force";
     cluster.fails(sized, &["limit on its size"]);
     let archive = cluster.dir.path().join("dev/cluster/archive");
     assert!(!files(&archive).is_empty());

@@ -65,6 +65,17 @@ impl Cluster {
         cluster
     }
 
+    /// Starts the one that a release has left in its archive.
+    pub fn unpacked(archive: &Path) -> Self {
+        let mut cluster = Self { dir: tempfile::tempdir().unwrap(), info: Value::Null };
+        succeeded(Command::new("tar").arg("-xf").arg(archive).current_dir(&cluster.dir).output().unwrap());
+        // The administrator's certificate may have expired since, and then this starts the broker but fails.
+        let _may_be_refused = cluster.command("dev up --dir dev").output().unwrap();
+        cluster.run("cluster recover --config dev/cluster/broker-1/broker.toml --out dev/cluster/admin");
+        cluster.up();
+        cluster
+    }
+
     /// One broker with the least memory, and a topic `t` of one partition.
     pub fn small() -> Self {
         let mut cluster = Self::with_brokers(1);

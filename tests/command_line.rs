@@ -61,7 +61,7 @@ fn a_deleted_topic_leaves_every_disk_even_one_that_was_away() {
 #[test]
 fn records_come_back_exactly_as_they_went_in() {
     let cluster = Cluster::start();
-    cluster.run("topic create t --partitions 6 --future unlimited");
+    cluster.run("topic create t --partitions 6 --max-future unlimited");
     let binary = json!({"base64": "/wA="});
     let headers = json!([["h", "1"], ["h", null], ["", ""], ["h", binary]]);
     let contents = [json!(null), json!(""), json!("null"), binary.clone(), json!("line\nbreak \u{1b}[2J ñ")];

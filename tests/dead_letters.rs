@@ -8,7 +8,7 @@ use crate::cluster::{Cluster, eventually, texts};
 fn totalling() -> Cluster {
     let cluster = Cluster::start();
     cluster.create(&["in", "out"]);
-    cluster.deploy("f", "running-total", "--input in --output out --set field=n --pause-after 0");
+    cluster.deploy("f", "running-total", "--input in --output out --set field=n --max-dead-letter-run 0");
     cluster
 }
 
@@ -73,8 +73,8 @@ fn a_replay_reaches_its_own_group_alone_once_and_in_order_whatever_has_expired()
     for group in ["f", "g"] {
         cluster.wait(group);
     }
-    cluster.run("topic alter in --retention 1ms");
-    cluster.run("topic alter __dlq.f --retention 1ms");
+    cluster.run("topic alter in --retention 1ms --force");
+    cluster.run("topic alter __dlq.f --retention 1ms --force");
     eventually("the records have expired", || {
         cluster.consume("in").is_empty() && cluster.consume("__dlq.f").is_empty()
     });

@@ -26,7 +26,7 @@ fn only_a_locked_bucket_is_used_and_what_is_drained_there_cannot_be_changed_unse
     cluster.create(&["in", "out"]);
     cluster.deploy("f", "misbehave", "--input in --output out");
     reject(&cluster, "first");
-    cluster.run("topic alter __dlq.f --retention 1ms");
+    cluster.run("topic alter __dlq.f --retention 1ms --force");
 
     // With no default retention, and then with too weak a one.
     for _ in 0..2 {

@@ -28,7 +28,7 @@ fn a_group_resumes_after_its_client_and_every_broker_and_shows_its_lag_with_no_m
         json!([group["state"], group["lag"], group["partitions"][3]["stuck"]]),
         json!(["empty", 3, "no member is reading it"])
     );
-    assert!(group["lag_seconds"].as_f64() > Some(0.0));
+    assert!(group["lag_ms"].as_u64() > Some(0));
     assert_eq!(values(&cluster, "consume t --group g --until-end --from latest"), ["2", "3", "4"]);
     assert_eq!(values(&cluster, "consume t --group g --until-end"), [""; 0]);
     assert_eq!(values(&cluster, "consume t --group other --until-end").len(), 5);
@@ -109,7 +109,7 @@ fn a_group_that_retention_has_overtaken_goes_on_and_counts_what_it_missed() {
     cluster.run("group create g --topic t");
     cluster.run("group create q --topic t --queue");
     cluster.produce("t", texts(0, 0..7));
-    cluster.run("topic alter t --retention 1ms");
+    cluster.run("topic alter t --retention 1ms --force");
     eventually("they have expired", || cluster.consume("t").is_empty());
     cluster.wait("g");
     cluster.run("topic alter t --retention 1d");

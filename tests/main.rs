@@ -38,6 +38,7 @@ mod permissions;
 mod plan;
 mod queues;
 mod recovery;
+mod releases;
 mod retention;
 mod retries;
 mod s3;

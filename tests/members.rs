@@ -240,7 +240,7 @@ async fn a_record_that_expires_while_a_member_works_on_it_can_still_be_rejected(
     let cluster = one_partition(&["bad"]);
     let mut member = join(&cluster.client().await, "m").await;
     let bad = next(&mut member).await;
-    cluster.run("topic alter t --retention 1ms");
+    cluster.run("topic alter t --retention 1ms --force");
     eventually("it has expired", || cluster.consume("t").is_empty());
     member.reject(&bad, "no").await.unwrap();
     assert_eq!(cluster.letters("g", &["/record/value", "/error"]), json!([["bad", "no"]]));

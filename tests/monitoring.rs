@@ -97,7 +97,9 @@ fn promtool_passes_the_metrics_and_the_rules_and_each_alert_has_its_section() {
                 .unwrap(),
         )
     };
-    ["check metrics", "check rules alerts.yml", "test rules alerts.test.yml"].map(promtool);
+    for command in ["check metrics", "check rules alerts.yml", "test rules alerts.test.yml"] {
+        promtool(command);
+    }
 
     let [rules, runbook] =
         [folder.join("alerts.yml"), repository().join("docs/runbook.md")].map(|path| fs::read_to_string(path).unwrap());

@@ -86,7 +86,7 @@ fn neither_a_deleted_topics_dead_letters_nor_an_id_give_anything_away() {
 #[test]
 fn the_audit_trail_has_who_did_what_and_why_survives_a_lost_disk_and_holds_no_secret() {
     let mut cluster = with_ann(3, "read:topic:ann.in");
-    cluster.run("topic alter vault --retention 1h --reason Prüfung\u{1b}[2J");
+    cluster.run("topic alter vault --force --retention 1h --reason Prüfung\u{1b}[2J");
     cluster.deploy("f", "misbehave", "--input ann.in --output ann.out");
     cluster.deploy("sum", "running-total", "--input vault --output ann.out --set field=s3cret-setting");
     cluster.produce(

@@ -226,7 +226,7 @@ fn a_replica_too_full_to_take_entries_still_deletes_what_has_expired() {
     cluster.produce("t", [json!({"value": "an entry that it cannot take"})]);
     cluster.configure(3, |config| config.disk_reserve = Some(ByteSize::pib(100)));
     cluster.up();
-    cluster.run("topic alter t --retention 1s");
+    cluster.run("topic alter t --retention 1s --force");
     eventually("it makes room", || MARKS.iter().all(|mark| cluster.segments_with(3, mark).is_empty()));
     assert_eq!(cluster.status_of(3, "disk"), "exhausted");
 }
@@ -283,7 +283,7 @@ fn verify_fails_for_a_broker_that_is_down_and_for_a_record_altered_with_its_chec
     let mut cluster = Cluster::start();
     cluster.run("topic create t --partitions 1 --segment-bytes 14");
     cluster.produce("t", [json!({"value": "pay 100", "timestamp": 1})]);
-    assert_eq!(cluster.json("cluster verify"), json!({"groups": 2, "records": 1, "problems": []}));
+    assert_eq!(cluster.json("cluster verify"), json!({"raft_groups": 2, "records": 1, "problems": []}));
     cluster.run("dev down --dir dev");
     cluster.up();
     cluster.kill(&[2]);

@@ -21,8 +21,8 @@ fn a_quiet_topic_expires_and_leaves_the_disks_whatever_its_timestamps_say() {
     cluster.run("topic create kept --partitions 1 --retention 1h");
     let far = json!({"value": "ephemeral", "timestamp": 4_000_000_000_000_i64});
     cluster.write("far.jsonl", far.to_string());
-    cluster.fails("produce t --records far.jsonl", &["in the future", "3600000 ms", "--future"]);
-    cluster.run("topic alter t --future unlimited");
+    cluster.fails("produce t --records far.jsonl", &["in the future", "3600000 ms", "--max-future"]);
+    cluster.run("topic alter t --max-future unlimited");
     cluster.produce("t", [far, json!({"value": "ephemeral"})]);
     cluster.produce("kept", [json!({"value": "ancient", "timestamp": 1})]);
 
@@ -63,7 +63,8 @@ async fn readers_that_retention_has_overtaken_go_on_and_say_how_many_they_missed
     let mut consumer = cluster.client().await.consumer("t").await.unwrap();
     consumer.seek(0, Start::Earliest).await.unwrap();
 
-    cluster.run("topic alter t --retention 1ms");
+    cluster.fails("topic alter t --retention 1ms", &["would delete older records of topic t", "--force"]);
+    cluster.run("topic alter t --retention 1ms --force");
     eventually("they expire", || cluster.partitions("t", "start") == [7]);
     cluster.run("topic alter t --retention forever");
     assert_eq!(cluster.json("group describe copy")["expired_unread"], 7);
@@ -98,7 +99,7 @@ fn compaction_keeps_each_keys_latest_at_its_offset_and_a_tombstone_for_its_own_t
         (1..=3).all(|broker| cluster.segments_with(broker, "stale").is_empty())
     });
 
-    cluster.run("topic alter t --tombstone-retention 0s");
+    cluster.run("topic alter t --tombstone-retention 0s --force");
     eventually("the tombstone goes", || contents(&cluster, "t") == json!([[2, "", ""], [3, "a", "2"]]));
     assert_eq!(cluster.partitions("t", "end"), [5]);
     cluster.verify();
@@ -155,7 +156,7 @@ fn a_function_may_not_write_a_record_without_a_key_to_a_compacted_topic() {
     let cluster = Cluster::with_brokers(1);
     cluster.create(&["t", "out"]);
     cluster.deploy("copy", "misbehave", "--input t --output out");
-    cluster.run("topic alter out --compact");
+    cluster.run("topic alter out --compact --force");
     cluster.produce("t", [json!({"partition": 0, "value": "v"})]);
     cluster.wait("copy");
     assert!(cluster.run("dlq show copy 0:0").contains("a record without a key, for a compacted topic"));

@@ -71,7 +71,7 @@ fn a_record_in_backoff_holds_up_its_own_partition_and_no_other() {
     let stuck = (0..11).flat_map(|partition| texts(partition, [r#"{"do": "retry", "times": 1}"#, "behind"]));
     cluster.produce("in", stuck);
     let task = await_stuck(&cluster, "retrying offset 0");
-    assert!(task["offset"] == 0 && task["lag"] == 2 && task["lag_seconds"].as_f64() > Some(0.0), "{task}");
+    assert!(task["offset"] == 0 && task["lag"] == 2 && task["lag_ms"].as_u64() > Some(0), "{task}");
     cluster.produce("in", texts(11, ["free"]));
     eventually("the other partition goes on", || cluster.values("out") == ["free"]);
     cluster.fails("group wait f --timeout 1s", &["22 records are still to be processed", "retrying offset 0"]);

@@ -56,7 +56,7 @@ fn a_shadow_has_its_own_state_from_the_fork_on_and_brings_it_along_when_promoted
     pay(json!({"a": 1, "b": 500}));
     cluster.fails("function diff f", &["has no shadow"]);
     cluster.fails("function shadow f --lateness 1h", &["backtest"]);
-    assert_eq!(cluster.json("function shadow f --set field=b")["tasks"][0]["forked_at"], json!([1]));
+    assert_eq!(cluster.json("function shadow f --set field=b")["tasks"][0]["fork_offsets"], json!([1]));
     [json!({"a": 2, "b": 2}), json!({"a": 3, "b": 100}), json!({"a": 4})].into_iter().for_each(pay);
 
     let diff = cluster.json("function diff f");

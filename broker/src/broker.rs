@@ -2,7 +2,7 @@
 
 use std::{
     collections::BTreeMap,
-    sync::{Arc, LazyLock, atomic::AtomicU64},
+    sync::{Arc, atomic::AtomicU64},
     time::Duration,
 };
 
@@ -11,11 +11,7 @@ use cauce_record::limits::BATCH_DECOMPRESSED_BYTES_MAX;
 use cauce_replication::{BrokerId, GroupId};
 use cauce_storage::Reader;
 use parking_lot::Mutex;
-use tokio::{
-    runtime::{Builder, Runtime},
-    sync::Semaphore,
-    time::timeout,
-};
+use tokio::{sync::Semaphore, time::timeout};
 
 use crate::{
     activity::Monitor,
@@ -28,6 +24,7 @@ use crate::{
     modules::Modules,
     node::{Directory, NodeHandle},
     platform::Platform,
+    pools::blocking,
     quota::Meters,
     schemas::Schemas,
     security::{Pacing, Refusals},
@@ -37,9 +34,6 @@ use crate::{
 
 /// How long a call waits for a leader, or for room, before it fails.
 pub const PATIENCE: Duration = Duration::from_secs(10);
-
-/// It leaves a guest a third of the weight of the broker's own threads.
-const GUEST_NICENESS: i32 = 5;
 
 /// The core that all listeners share. Its operations are in `ops`.
 pub struct Broker {
@@ -168,35 +162,4 @@ impl Broker {
             found => found,
         }
     }
-}
-
-/// Runs work that blocks, off the async workers.
-pub async fn blocking<T: Send + 'static, E: From<Error> + Send + 'static>(
-    work: impl FnOnce() -> Result<T, E> + Send + 'static,
-) -> Result<T, E> {
-    #[cfg(test)]
-    use crate::sim::spawn_blocking;
-    #[cfg(not(test))]
-    use tokio::task::spawn_blocking;
-
-    spawn_blocking(work).await.unwrap_or_else(|_| Err(Error::unavailable("the broker is stopping").into()))
-}
-
-/// The same on threads of a lower priority, so that no number of busy guests can crowd out the log and its replication.
-pub async fn blocking_behind<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
-    static THREADS: LazyLock<Runtime> = LazyLock::new(|| {
-        // Only on Linux does a thread have a priority of its own.
-        let step_back = || {
-            let _refused = cfg!(target_os = "linux").then(|| rustix::process::nice(GUEST_NICENESS));
-        };
-        Builder::new_current_thread()
-            .thread_name("guest")
-            .on_thread_start(step_back)
-            .build()
-            .expect("it has no driver to fail")
-    });
-    if cfg!(test) {
-        return blocking(work).await;
-    }
-    THREADS.spawn_blocking(work).await.unwrap_or_else(|_| Err(Error::unavailable("the broker is stopping")))
 }

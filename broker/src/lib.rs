@@ -36,6 +36,7 @@ mod pki;
 mod placement;
 mod platform;
 mod pledges;
+mod pools;
 mod producer_id;
 mod quota;
 mod records;

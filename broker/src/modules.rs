@@ -6,7 +6,6 @@ use std::{
     time::Duration,
 };
 
-use aws_lc_rs::digest::{SHA256, digest};
 use bytes::Bytes;
 use cauce_proto::{
     Error, Result,
@@ -17,10 +16,11 @@ use parking_lot::Mutex;
 use tokio::sync::{OnceCell, Semaphore};
 
 use crate::{
-    broker::blocking,
     catalog::{self, Catalog, METADATA_GROUP},
     guest::{Compiler, Program},
     node::Directory,
+    pki,
+    pools::blocking,
 };
 
 pub type Module = Arc<dyn Program>;
@@ -42,7 +42,7 @@ impl Modules {
     /// Compiles an uploaded module, and returns it with its hash.
     pub async fn admit(&self, wasm: Bytes) -> Result<(Module, Bytes)> {
         let upload = wasm.clone();
-        let sha256 = blocking(move || Ok::<_, Error>(hash(&upload))).await?;
+        let sha256 = blocking(move || Ok::<_, Error>(pki::sha256(&upload))).await?;
         let compiled = self.compile(&sha256, move || Ok(wasm)).await;
         if compiled.is_err() {
             self.compiled.lock().remove(&sha256);
@@ -120,10 +120,6 @@ pub fn deployment(function: &FunctionRecord, catalog: &Catalog) -> Deployment {
     }
 }
 
-pub fn hash(wasm: &[u8]) -> Bytes {
-    Bytes::copy_from_slice(digest(&SHA256, wasm).as_ref())
-}
-
 fn read_chunk(directory: &Directory, key: &[u8]) -> Result<Bytes> {
     let metadata = directory.replica(METADATA_GROUP).and_then(|replica| replica.store);
     let metadata = metadata.ok_or_else(|| Error::unavailable("this broker's metadata is being replaced"))?;
@@ -135,7 +131,7 @@ fn read(directory: &Directory, module: &ModuleRef) -> Result<Bytes> {
     for key in catalog::module_chunk_keys(module) {
         wasm.extend_from_slice(&read_chunk(directory, &key)?);
     }
-    if hash(&wasm) != module.sha256 {
+    if pki::sha256(&wasm) != module.sha256 {
         return Err(Error::internal("the stored module does not have its hash"));
     }
     Ok(wasm.into())

@@ -18,9 +18,9 @@ use cauce_schema::{Contract, Demand, Format, Import, Schema};
 use parking_lot::Mutex;
 
 use crate::{
-    broker::blocking,
     catalog::Catalog,
     pki::sha256,
+    pools::blocking,
     security::{ANY, Need, Rights},
 };
 

@@ -13,7 +13,6 @@ use tonic_health::{ServingStatus, server::HealthReporter};
 
 use crate::{
     Config, activity,
-    broker::blocking,
     clock::{Clock, SystemClock},
     evidence::Vault,
     folder, grpc, kafka,
@@ -21,6 +20,7 @@ use crate::{
     peer::{self, Mesh},
     pki::{self, Keyring},
     platform::{Platform, Tuning},
+    pools::blocking,
     rest, startup,
     store::Rocks,
     tls::{Audience, Listener},

@@ -23,7 +23,7 @@ use cauce_storage::{Op, Storage};
 use tokio::time::sleep;
 
 use crate::{
-    broker::{Broker, blocking},
+    broker::Broker,
     catalog::METADATA_GROUP,
     folder::STORE_DIR,
     node::{
@@ -33,6 +33,7 @@ use crate::{
     },
     peer, placement,
     platform::Platform,
+    pools::blocking,
     reserve::Reserve,
     store::{Corrupt, Database},
     upkeep::{Borrower, Order, Removed, check_membership},

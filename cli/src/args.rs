@@ -100,6 +100,16 @@ pub fn bytes(text: &str) -> Result<u64, String> {
         .map_err(|_| "expected a size such as 4096, 512KiB or 1GiB".to_owned())
 }
 
+/// In bytes a second.
+pub fn rate(text: &str) -> Result<u64, String> {
+    let amount = text.trim().strip_suffix("/s").unwrap_or(text).trim();
+    // The size parser would take these for bytes.
+    if amount.ends_with("bit") || (amount.ends_with('b') && amount.contains(char::is_uppercase)) {
+        return Err("that reads as bits: give bytes, such as 500KiB/s".to_owned());
+    }
+    bytes(amount).map_err(|_| "expected bytes a second, such as 500KiB/s or 2MB/s".to_owned())
+}
+
 /// An ISO 8601 date or time, as milliseconds since 1970. Without an offset it is UTC.
 pub fn time(text: &str) -> Result<i64, String> {
     let text = text.trim();
@@ -115,7 +125,13 @@ pub fn time(text: &str) -> Result<i64, String> {
 
 #[cfg(test)]
 mod tests {
-    use super::time;
+    use super::{rate, time};
+
+    #[test]
+    fn a_rate_in_bits_is_not_taken_for_bytes() {
+        assert_eq!(rate("10MB/s"), Ok(10_000_000));
+        assert!(rate("10Mb/s").is_err() && rate("10Mbit/s").is_err());
+    }
 
     #[test]
     fn every_iso_spelling_of_an_instant_gives_the_same_time() {

@@ -11,8 +11,7 @@ use serde::{Serialize, Serializer};
 use serde_json::{Value, json};
 
 use crate::{
-    commands::cluster::word,
-    output::{counted, inert, time},
+    output::{counted, inert, time, word},
     record_json::{RecordJson, readable},
     values::Decoder,
 };

@@ -95,6 +95,11 @@ pub fn time(milliseconds: i64) -> String {
     Timestamp::from_millisecond(milliseconds).map_or(milliseconds.to_string(), |time| format!("{time:.3}"))
 }
 
+/// `BROKER_STATE_ACTIVE` as `active`.
+pub fn word(name: &str) -> String {
+    name.rsplit('_').next().unwrap_or(name).replace("UNSPECIFIED", "unknown").to_lowercase()
+}
+
 /// A duration in milliseconds, exactly and as it could be typed. A negative one is for ever.
 pub fn span(milliseconds: i64) -> String {
     let units = [("d", 86_400_000), ("h", 3_600_000), ("m", 60_000), ("s", 1000), ("ms", 1)];

@@ -101,7 +101,7 @@ impl Client {
     ) -> Result<CertificatePolicy> {
         let request = SetCertificatePolicyRequest {
             lifetime_ms: lifetime.map(milliseconds),
-            renewal_ms: renewal.map(milliseconds),
+            renew_before_ms: renewal.map(milliseconds),
         };
         Ok(call!(self, Always, CertificatesClient.set_certificate_policy(request))?.policy.unwrap_or_default())
     }

@@ -157,15 +157,15 @@ tests:
       - {series: 'cauce_raft_groups_unavailable{job="cauce", instance="a"}', values: '0 2 0 2 2'}
       - {series: 'cauce_raft_groups_unavailable{job="cauce", instance="b"}', values: '0 2 0 2 2'}
     alert_rule_test:
-      - {alertname: CauceGroupsUnavailable, eval_time: 1m, exp_alerts: []}
-      - {alertname: CauceGroupsUnavailable, eval_time: 3m, exp_alerts: []}
-      - alertname: CauceGroupsUnavailable
+      - {alertname: CauceRaftGroupsUnavailable, eval_time: 1m, exp_alerts: []}
+      - {alertname: CauceRaftGroupsUnavailable, eval_time: 3m, exp_alerts: []}
+      - alertname: CauceRaftGroupsUnavailable
         eval_time: 4m
         exp_alerts:
           - exp_labels: {job: cauce, severity: critical}
             exp_annotations:
               summary: Raft groups of cauce cannot commit.
-              runbook_url: docs/runbook.md#caucegroupsunavailable
+              runbook_url: docs/runbook.md#cauceraftgroupsunavailable
 
   - name: a broker that stays down, but not a restart
     interval: 1m
@@ -212,7 +212,7 @@ tests:
             exp_annotations:
               summary: Broker 3 of cauce does not answer.
               runbook_url: docs/runbook.md#caucebrokerdown
-      - {alertname: CauceGroupsUnavailable, eval_time: 5m, exp_alerts: []}
+      - {alertname: CauceRaftGroupsUnavailable, eval_time: 5m, exp_alerts: []}
 
   - name: the last broker reports the other two
     interval: 1m
@@ -233,13 +233,13 @@ tests:
             exp_annotations:
               summary: Broker 3 of cauce does not answer.
               runbook_url: docs/runbook.md#caucebrokerdown
-      - alertname: CauceGroupsUnavailable
+      - alertname: CauceRaftGroupsUnavailable
         eval_time: 5m
         exp_alerts:
           - exp_labels: {job: cauce, severity: critical}
             exp_annotations:
               summary: Raft groups of cauce cannot commit.
-              runbook_url: docs/runbook.md#caucegroupsunavailable
+              runbook_url: docs/runbook.md#cauceraftgroupsunavailable
 
   - name: no broker can be scraped, but not while one can, nor another program's job
     interval: 1m

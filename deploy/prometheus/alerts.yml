@@ -63,14 +63,14 @@ groups:
           runbook_url: docs/runbook.md#caucereplicasmissing
 
       # The min, since a broker that is cut off takes every group for unavailable.
-      - alert: CauceGroupsUnavailable
+      - alert: CauceRaftGroupsUnavailable
         expr: min by (job) (cauce_raft_groups_unavailable) > 0
         for: 1m
         labels:
           severity: critical
         annotations:
           summary: Raft groups of {{ $labels.job }} cannot commit.
-          runbook_url: docs/runbook.md#caucegroupsunavailable
+          runbook_url: docs/runbook.md#cauceraftgroupsunavailable
 
       # A broker that is cut off takes all the others for down, so only those that see the most groups working are believed.
       - alert: CauceBrokerDown

@@ -12,11 +12,12 @@ use futures_util::{StreamExt, future::join_all, stream};
 use tokio::time::sleep;
 
 use crate::{
-    broker::{Broker, blocking},
+    broker::Broker,
     catalog::{Catalog, Group, Role},
     ledger::{Keys, Reader},
     node::Progress,
     ops::{describe_group, describe_topic, progress_of},
+    pools::blocking,
     store::View,
     task,
 };

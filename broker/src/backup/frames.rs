@@ -156,8 +156,10 @@ impl Copier {
 
     async fn send(&self, kind: Kind) -> Result<()> {
         let frame = BackupFrame { kind: Some(kind) }.encode_to_vec().into();
-        let (groups_done, groups) = (self.done.load(Ordering::Relaxed) as u32, self.cut.parts.len() as u32);
-        let sent = timeout(SILENCE_MAX, self.frames.send(Ok(TakeBackupResponse { frame, groups_done, groups }))).await;
+        let (raft_groups_done, raft_groups) = (self.done.load(Ordering::Relaxed) as u32, self.cut.parts.len() as u32);
+        let sent =
+            timeout(SILENCE_MAX, self.frames.send(Ok(TakeBackupResponse { frame, raft_groups_done, raft_groups })))
+                .await;
         sent.ok().and_then(Result::ok).ok_or_else(|| Error::unavailable("its caller stopped reading"))
     }
 }

@@ -17,9 +17,9 @@ use crate::{
 pub(super) fn set_policy(edit: &mut Edit, request: SetCertificatePolicyRequest) -> Result<CommandResult> {
     let old = edit.catalog.trust.policy();
     let lifetime_ms = bounded("the lifetime in ms", request.lifetime_ms, old.lifetime_ms, 5000, 5 * 365 * DAY_MS)?;
-    let renewal_ms =
-        bounded("the time for renewal in ms", request.renewal_ms, old.renewal_ms, 2000, lifetime_ms - 1000)?;
-    let policy = Some(CertificatePolicy { lifetime_ms, renewal_ms });
+    let renew_before_ms =
+        bounded("the time for renewal in ms", request.renew_before_ms, old.renew_before_ms, 2000, lifetime_ms - 1000)?;
+    let policy = Some(CertificatePolicy { lifetime_ms, renew_before_ms });
     Ok(store(edit, TrustRecord { policy, ..edit.catalog.trust.0.clone() }))
 }
 

@@ -13,9 +13,10 @@ use super::{
     users,
 };
 use crate::{
-    broker::{Broker, blocking_behind},
+    broker::Broker,
     catalog::{self, Catalog},
     modules, placement,
+    pools::blocking_behind,
     security::{Need, Rights, details::listed},
     task::VERSIONS_KEPT,
 };

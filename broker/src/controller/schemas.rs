@@ -16,8 +16,9 @@ use prost::Message;
 
 use super::{Edit, OWN_PREFIX, functions};
 use crate::{
-    broker::{Broker, blocking},
+    broker::Broker,
     catalog::{self, Catalog},
+    pools::blocking,
     schemas::text_of,
 };
 

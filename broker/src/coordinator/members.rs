@@ -79,7 +79,7 @@ impl GroupBooks {
     }
 
     pub fn leave(&mut self, draft: &mut Draft, session: Session) {
-        self.dismiss(draft, |id, member, _| id == session.member && member.topic == session.topic);
+        self.dismiss(draft, |id, member, _| id == session.member_id && member.topic == session.topic_id);
         self.rebalance(draft);
     }
 
@@ -101,18 +101,18 @@ impl GroupBooks {
         let session = session.unwrap_or_default();
         let member = self.member(session)?.clone();
         let interval_ms = (member.session_ms / 4).min(HEARTBEAT_MS_MAX);
-        self.members.enrol(session.member, member);
+        self.members.enrol(session.member_id, member);
         if !released.is_empty() {
             released.sort_unstable();
             for grant in self.grants(session).into_iter().filter(|grant| released.binary_search(&grant.epoch).is_ok()) {
-                self.grant(draft, (session.topic, grant.partition), None);
+                self.grant(draft, (session.topic_id, grant.partition), None);
             }
             self.rebalance(draft);
         }
 
         let (grants, mut replays) = (self.grants(session), Vec::new());
         for grant in grants.iter().filter(|grant| wants_replays && draft.tally().replays > 0 && !grant.revoked) {
-            replays = draft.replays(origin((session.topic, grant.partition), 0), REPLAYS_AT_ONCE_MAX, |_| true)?;
+            replays = draft.replays(origin((session.topic_id, grant.partition), 0), REPLAYS_AT_ONCE_MAX, |_| true)?;
             if !replays.is_empty() {
                 break;
             }
@@ -130,7 +130,7 @@ impl GroupBooks {
         self.member(session)?;
         commits.iter().try_for_each(|commit| self.fence(session, commit.partition, commit.epoch).map(drop))?;
         for commit in commits {
-            let place = (session.topic, commit.partition);
+            let place = (session.topic_id, commit.partition);
             self.update(draft, place, |cursor| {
                 let expired = commit.expired_unread.saturating_sub(cursor.expired_reported);
                 cursor.expired_reported += expired;
@@ -153,7 +153,7 @@ impl GroupBooks {
         let request = request.unwrap_or_default();
         let (session, offset) = (request.session.unwrap_or_default(), request.offset);
         let (place, committed) =
-            ((session.topic, request.partition), self.fence(session, request.partition, request.epoch)?.offset);
+            ((session.topic_id, request.partition), self.fence(session, request.partition, request.epoch)?.offset);
         let (origin, attempts) = (origin(place, offset), request.attempts.max(1));
         if offset < committed {
             return match draft.letter(origin)? {
@@ -212,17 +212,17 @@ impl GroupBooks {
     }
 
     fn member(&self, session: Session) -> Result<&MemberRecord> {
-        let member = self.members.roll.get(&session.member).map(|(member, _)| member);
+        let member = self.members.roll.get(&session.member_id).map(|(member, _)| member);
         member
-            .filter(|member| member.topic == session.topic)
+            .filter(|member| member.topic == session.topic_id)
             .ok_or(Error::new(Reason::Fenced, "the member's session has ended: join again"))
     }
 
     /// The partition's cursor, if the member still has it under this epoch.
     fn fence(&self, session: Session, partition: u32, epoch: u64) -> Result<Cursor> {
         self.member(session)?;
-        let cursor = self.cursors.get(&(session.topic, partition)).copied();
-        cursor.filter(|cursor| (cursor.member, cursor.epoch) == (session.member, epoch)).ok_or_else(|| {
+        let cursor = self.cursors.get(&(session.topic_id, partition)).copied();
+        cursor.filter(|cursor| (cursor.member, cursor.epoch) == (session.member_id, epoch)).ok_or_else(|| {
             Error::new(
                 Reason::Fenced,
                 format_args!("the member has lost partition {partition}: send a heartbeat to see what it has"),
@@ -230,7 +230,7 @@ impl GroupBooks {
         })
     }
 
-    fn grants(&self, Session { member, topic, .. }: Session) -> Vec<Grant> {
+    fn grants(&self, Session { member_id: member, topic_id: topic, .. }: Session) -> Vec<Grant> {
         let owned = self.cursors.range((topic, 0)..=(topic, u32::MAX)).filter(|(_, cursor)| cursor.member == member);
         let grant = |(place, cursor): (&Place, &Cursor)| Grant {
             partition: place.1,

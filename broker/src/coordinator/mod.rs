@@ -27,9 +27,10 @@ use tokio::{
 pub use kafka::{ASSIGNORS, compile_pattern, no_replay, refusal};
 
 use crate::{
-    broker::{Broker, blocking},
+    broker::Broker,
     ledger::{Name, PAGE_BYTES, while_leading},
     node::Published,
+    pools::blocking,
     store::{Changes, Session, View, keys_under},
 };
 

@@ -15,9 +15,10 @@ use super::{
     link::{Builder, Header},
 };
 use crate::{
-    broker::{Broker, blocking},
+    broker::Broker,
     catalog::{Catalog, METADATA_GROUP},
     pki::sha256,
+    pools::blocking,
 };
 
 const INTERVAL: Duration = Duration::from_secs(3);

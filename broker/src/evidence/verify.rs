@@ -9,10 +9,7 @@ use cauce_proto::{
 };
 
 use super::{AUDIT, Vault, link::Header};
-use crate::{
-    broker::{Broker, blocking},
-    pki::sha256,
-};
+use crate::{broker::Broker, pki::sha256, pools::blocking};
 
 const LINKS_PER_CALL: usize = 100;
 

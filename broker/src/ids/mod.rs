@@ -18,7 +18,7 @@ use cauce_record::{Batch, BatchBuilder};
 use cauce_replication::GroupId;
 use parking_lot::Mutex;
 use tokio::{
-    sync::{Notify, OwnedMutexGuard},
+    sync::Notify,
     time::{sleep, timeout},
 };
 
@@ -27,9 +27,10 @@ use tags::IdHash;
 pub use tags::push_id;
 
 use crate::{
-    broker::{Broker, PATIENCE, blocking},
+    broker::{Broker, PATIENCE},
     catalog::Role,
     node::Published,
+    pools::blocking,
     records,
     store::Generation,
 };

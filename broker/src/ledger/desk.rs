@@ -15,8 +15,9 @@ use tokio::{
 
 use super::{Courier, Draft, Keys, Ledger, Parcels, Reply, Sequel, Space};
 use crate::{
-    broker::{Broker, blocking, blocking_behind},
+    broker::Broker,
     node::Published,
+    pools::{blocking, blocking_behind},
     store::{Commit, Patch, PatchBuilder, Session},
 };
 

@@ -24,7 +24,7 @@ use super::{
     Io, Node, NodeHandle,
     handle::{Event, Inbox},
 };
-use crate::{broker::blocking, platform::Platform, reserve::Reserve, store::Checkpointer};
+use crate::{platform::Platform, pools::blocking, reserve::Reserve, store::Checkpointer};
 
 /// How long the disk must be quiet before the last round is sealed.
 pub const SEAL_DELAY: Duration = Duration::from_millis(100);

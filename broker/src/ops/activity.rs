@@ -7,9 +7,10 @@ use cauce_proto::{
 };
 
 use crate::{
-    broker::{Broker, blocking},
+    broker::Broker,
     catalog::METADATA_GROUP,
     metrics::Exposition,
+    pools::blocking,
     security::{ANY, Need, Rights},
 };
 

@@ -8,8 +8,9 @@ use cauce_proto::{
 use prost::Message;
 
 use crate::{
-    broker::{Broker, blocking},
+    broker::Broker,
     catalog::{METADATA_GROUP, audit_key},
+    pools::blocking,
 };
 
 const PAGE_BYTES: usize = 256 << 10;

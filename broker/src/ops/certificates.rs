@@ -11,9 +11,10 @@ use cauce_proto::{
 use futures_util::future::join_all;
 
 use crate::{
-    broker::{Broker, blocking},
+    broker::Broker,
     catalog::Catalog,
     pki::{self, Trust},
+    pools::blocking,
 };
 
 impl Broker {

@@ -36,7 +36,7 @@ impl Broker {
         let (group, topic) =
             self.provide_group(actor, CreateGroupRequest { name: group, kind, topic, from, retries: None }).await?;
         let member = self.order_group(&group, Kind::Join(MemberRecord { name, topic, session_ms })).await?.member;
-        Ok(JoinGroupResponse { session: Some(Session { group: group.id, member, topic }) })
+        Ok(JoinGroupResponse { session: Some(Session { group_id: group.id, member_id: member, topic_id: topic }) })
     }
 
     pub async fn heartbeat(&self, request: HeartbeatRequest) -> Result<HeartbeatResponse> {
@@ -96,11 +96,11 @@ impl Broker {
     }
 
     async fn order_for(&self, session: Option<Session>, kind: Kind) -> Result<Receipt> {
-        self.order_group(&*self.outside_group(given(session)?.group).await?, kind).await
+        self.order_group(&*self.outside_group(given(session)?.group_id).await?, kind).await
     }
 
     async fn partition_for(&self, session: Option<Session>, partition: u32) -> Result<GroupId> {
-        let topic = given(session)?.topic;
+        let topic = given(session)?.topic_id;
         self.look_up(|catalog| Ok(catalog.partition((topic, partition))?.group)).await
     }
 }

@@ -11,11 +11,12 @@ use futures_util::{StreamExt, TryStreamExt, future::join_all, stream};
 use tokio::time::timeout;
 
 use crate::{
-    broker::{Broker, blocking},
+    broker::Broker,
     ledger::{Keys, Reader},
     node::Progress,
     partition::Bounds,
     placement,
+    pools::blocking,
     route::Call,
     store::View,
     task,

@@ -14,11 +14,7 @@ use cauce_record::{
     partitioner::partition_for_key,
 };
 
-use crate::{
-    broker::{Broker, blocking},
-    catalog::Catalog,
-    controller, ids, records,
-};
+use crate::{broker::Broker, catalog::Catalog, controller, ids, pools::blocking, records};
 
 const PRODUCER_NAME_BYTES_MAX: usize = 64;
 
@@ -266,7 +262,7 @@ fn check_time(batch: &Batch, topic: &TopicRecord, now: i64) -> Result<()> {
     if allowed >= 0 && ahead > allowed {
         return Err(Error::invalid(format_args!(
             "the timestamp {} is {ahead} ms in the future, and topic {} allows {allowed} ms: give it in milliseconds and \
-             check the producer's clock, or allow more with `cauce topic alter --future`",
+             check the producer's clock, or allow more with `cauce topic alter --max-future`",
             batch.timestamp_max(),
             topic.name
         )).about(Subject::Timestamp));

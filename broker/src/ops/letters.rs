@@ -15,15 +15,16 @@ use cauce_proto::{
 
 use super::orders::{self, Address};
 use crate::{
-    broker::{Broker, blocking},
+    broker::Broker,
     catalog::Group,
     coordinator,
     ledger::{Draft, Keys, Ledger, Name, PAGE_BYTES, cause_of},
+    pools::blocking,
     route::Call,
+    security::REASON_BYTES_MAX,
     store::View,
 };
 
-const REASON_BYTES_MAX: usize = 2000;
 /// How many causes a summary tells apart, and how many of those and of the discards it gives.
 const CAUSES_MAX: usize = 10_000;
 const LISTED_MAX: usize = 100;

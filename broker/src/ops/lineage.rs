@@ -11,9 +11,10 @@ use serde::Deserialize;
 
 use super::functions::describe;
 use crate::{
-    broker::{Broker, blocking},
+    broker::Broker,
     catalog::{METADATA_GROUP, version_key},
     ledger::decode,
+    pools::blocking,
     records,
     security::{Need, Rights},
 };

@@ -7,9 +7,10 @@ use cauce_storage::{Entry, Seek};
 use tokio::sync::OwnedSemaphorePermit;
 
 use crate::{
-    broker::{Broker, blocking},
+    broker::Broker,
     kind,
     node::{Progress, Published},
+    pools::blocking,
 };
 
 impl Broker {

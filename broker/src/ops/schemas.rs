@@ -16,12 +16,7 @@ use futures_util::future::join_all;
 use tokio::time::{sleep, timeout};
 
 use super::functions::POLL_INTERVAL;
-use crate::{
-    broker::{Broker, blocking},
-    catalog::Catalog,
-    schemas,
-    security::Rights,
-};
+use crate::{broker::Broker, catalog::Catalog, pools::blocking, schemas, security::Rights};
 
 /// A broker that is further behind holds records to a schema when it catches up.
 const SPREAD_TIME_MAX: Duration = Duration::from_secs(2);

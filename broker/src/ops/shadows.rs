@@ -99,7 +99,7 @@ impl Broker {
             };
             let own = progress.comparison.unwrap_or_default();
             let (behind, stopped) = (fork.records.saturating_sub(own.inputs), progress.stopped.or(fork.stopped));
-            tasks.push(ShadowTask { partition, forked_at: fork.offsets, behind, stopped });
+            tasks.push(ShadowTask { partition, fork_offsets: fork.offsets, behind, stopped });
             add_comparison(&mut comparison, own);
         }
         let function = cauce_proto::v1::Function { tasks: tasks.len() as u32, ..describe(candidate) };

@@ -11,8 +11,9 @@ use cauce_proto::{
 use cauce_record::partitioner::partition_for_key;
 
 use crate::{
-    broker::{Broker, blocking},
+    broker::Broker,
     ledger::{Keys, PAGE_BYTES, Reader},
+    pools::blocking,
     route::Call,
     store::View,
     task,

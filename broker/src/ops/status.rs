@@ -64,14 +64,14 @@ impl Broker {
                 Some(_) if !faults.is_empty() => degraded.push(format!("{role} is degraded: {faults}")),
                 Some(_) => {}
             }
-            status.groups += 1;
+            status.raft_groups += 1;
             status.moving += u32::from(role.placement().moving);
             status.failures_tolerated = status.failures_tolerated.min(spare.unwrap_or(0) as u32);
             for (&id, broker) in &mut brokers {
                 let is_sound = health.sound.contains(&id);
                 broker.replicas += u32::from(placement::all(role.placement()).any(|replica| replica.broker == id));
                 broker.leaders += u32::from(health.leader == Some(id));
-                broker.groups_stopped_by_failure += u32::from(is_sound && spare == Some(0));
+                broker.raft_groups_stopped_by_failure += u32::from(is_sound && spare == Some(0));
                 broker.last_copies += u32::from(is_sound && health.sound.len() == 1);
             }
         }

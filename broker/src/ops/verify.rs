@@ -23,14 +23,16 @@ use tokio::time::{Instant, sleep, timeout};
 
 use super::status::PROBLEMS_MAX;
 use crate::{
-    broker::{Broker, PATIENCE, blocking},
+    broker::{Broker, PATIENCE},
     catalog::Role,
     health::Survey,
     kind,
     node::Capture,
     partition::Bounds,
     peer::Question,
-    placement, records,
+    placement,
+    pools::blocking,
+    records,
     route::Call,
     store::key_after,
 };
@@ -92,7 +94,8 @@ impl Broker {
             for role in catalog.roles() {
                 match &outcomes[&role.placement().group] {
                     Ok(records) => {
-                        (response.groups, response.records) = (response.groups + 1, response.records + records)
+                        (response.raft_groups, response.records) =
+                            (response.raft_groups + 1, response.records + records)
                     }
                     Err(Finding::Disagreement(what)) => response.problems.insert(0, format!("{role}: {what}")),
                     Err(Finding::Obstacle(what)) => response.problems.push(format!("{role}: {what}")),

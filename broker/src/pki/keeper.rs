@@ -12,8 +12,9 @@ use tokio::time::{Instant, sleep};
 
 use super::{Authority, Facts, Holder, Trust};
 use crate::{
-    broker::{Broker, blocking},
+    broker::Broker,
     catalog::{Catalog, METADATA_GROUP},
+    pools::blocking,
 };
 
 const INTERVAL: Duration = Duration::from_millis(500);

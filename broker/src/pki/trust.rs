@@ -17,7 +17,7 @@ pub struct Trust(pub TrustRecord);
 
 impl Trust {
     pub fn policy(&self) -> CertificatePolicy {
-        self.0.policy.unwrap_or(CertificatePolicy { lifetime_ms: 365 * DAY_MS, renewal_ms: 30 * DAY_MS })
+        self.0.policy.unwrap_or(CertificatePolicy { lifetime_ms: 365 * DAY_MS, renew_before_ms: 30 * DAY_MS })
     }
 
     /// Oldest first.
@@ -55,8 +55,8 @@ impl Trust {
 
     /// From when a renewal is ready. That is `now` at the latest if its issuer or the policy has changed.
     pub fn renewal(&self, certificate: &CertificateRecord, now: i64) -> i64 {
-        let CertificatePolicy { lifetime_ms, renewal_ms } = self.policy();
-        let ordinary = certificate.expires_at - renewal_ms;
+        let CertificatePolicy { lifetime_ms, renew_before_ms } = self.policy();
+        let ordinary = certificate.expires_at - renew_before_ms;
         match self.issuer_of(certificate).filter(|issuer| issuer.retires_at.is_none()) {
             _ if certificate.expires_at - now > lifetime_ms + LIFETIME_SLACK_MS => now,
             None => ordinary.min(now),

@@ -22,7 +22,7 @@ use super::{
     problem::Problem,
 };
 use crate::{
-    broker::blocking,
+    pools::blocking,
     security::{Operation, token_of},
 };
 

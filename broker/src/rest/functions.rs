@@ -26,7 +26,7 @@ use super::{
     groups::{Beginning, Retries, edge, name},
     shapes::{Change, Collection, Page, Resource, State, Time},
 };
-use crate::broker::blocking;
+use crate::pools::blocking;
 
 const DEPLOYMENT_BYTES_MAX: usize = MODULE_MESSAGE_BYTES_MAX / 3 * 4;
 
@@ -76,11 +76,10 @@ struct Deployment {
     /// A null removes one.
     settings: BTreeMap<String, Option<String>>,
     retries: Option<Retries>,
-    /// Let other keys go on while one is retried.
-    hold_by_key: Option<bool>,
+    hold: Option<Holding>,
     held_max: Option<u32>,
     dead_letter_run_max: Option<u32>,
-    event_time_order: Option<bool>,
+    order: Option<Order>,
     lateness: Option<u64>,
     idle_time: Option<u64>,
     memory_bytes_max: Option<u64>,
@@ -176,14 +175,35 @@ fn show(call: &Call, function: Option<v1::Function>) -> Resource<Function, Funct
     )
 }
 
+/// What waits while a record is retried.
+#[derive(Clone, Copy, Deserialize, Serialize, ToSchema)]
+#[serde(rename_all = "lowercase")]
+enum Holding {
+    Partition,
+    Key,
+}
+
+/// In which order a function gets its records.
+#[derive(Clone, Copy, Deserialize, Serialize, ToSchema)]
+#[serde(rename_all = "kebab-case")]
+enum Order {
+    Arrival,
+    EventTime,
+}
+
 impl Deployment {
     fn named(self, name: String) -> cauce_proto::Result<DeployFunctionRequest> {
         let module = STANDARD
             .decode(self.module)
             .map_err(|error| Error::invalid(format_args!("the module is not base64: {error}")))?;
-        let hold = self.hold_by_key.map(|by_key| if by_key { Hold::Key } else { Hold::Partition });
-        let order =
-            self.event_time_order.map(|sorts| if sorts { RecordOrder::EventTime } else { RecordOrder::Arrival });
+        let hold = self.hold.map(|hold| match hold {
+            Holding::Partition => Hold::Partition,
+            Holding::Key => Hold::Key,
+        });
+        let order = self.order.map(|order| match order {
+            Order::Arrival => RecordOrder::Arrival,
+            Order::EventTime => RecordOrder::EventTime,
+        });
         Ok(DeployFunctionRequest {
             name,
             module: module.into(),

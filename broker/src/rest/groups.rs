@@ -42,12 +42,18 @@ struct NewGroup {
     name: String,
     #[schema(example = "payments")]
     topic: String,
-    /// Share records among workers, rather than partitions among members.
-    #[serde(default)]
-    queue: bool,
+    kind: Option<NewKind>,
     from: Option<Beginning>,
     /// For a queue.
     retries: Option<Retries>,
+}
+
+/// Consumers, the default, share partitions. A queue's workers share single records.
+#[derive(Deserialize, ToSchema)]
+#[serde(rename_all = "lowercase")]
+enum NewKind {
+    Consumers,
+    Queue,
 }
 
 #[derive(Clone, Copy, Deserialize, Serialize, ToSchema)]
@@ -145,8 +151,11 @@ async fn list_groups(call: Call, Query(page): Query<Page>) -> Answer<Collection<
 #[utoipa::path(post, path = "/clusters/{clusterId}/groups", tag = "Groups", request_body = Change<NewGroup>,
     responses((status = 201, description = "The group", body = Resource<Group, GroupStatus>)))]
 async fn create_group(call: Call, Body(body): Body<Change<NewGroup>>) -> Created<Resource<Group, GroupStatus>> {
-    let NewGroup { name, topic, queue, from, retries } = body.properties;
-    let kind = if queue { GroupKind::Queue } else { GroupKind::Consumers }.into();
+    let NewGroup { name, topic, kind, from, retries } = body.properties;
+    let kind = match kind {
+        None | Some(NewKind::Consumers) => GroupKind::Consumers.into(),
+        Some(NewKind::Queue) => GroupKind::Queue.into(),
+    };
     let request = CreateGroupRequest { name, kind, topic, from: edge(from), retries: retries.map(Into::into) };
     Ok((StatusCode::CREATED, Json(show(&call, call.perform(request).await?.group, GroupStatus::default()))))
 }

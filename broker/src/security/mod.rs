@@ -24,7 +24,7 @@ pub use rights::{ANY, Need, Rights, token_of};
 
 use crate::{broker::Broker, catalog::Catalog, pki::Facts};
 
-const REASON_BYTES_MAX: usize = 2000;
+pub const REASON_BYTES_MAX: usize = 2000;
 const CHANGES_BURST: u32 = 1000;
 const DETAIL_BYTES_MAX: usize = 8192;
 /// How often an open connection's certificate is looked at again.

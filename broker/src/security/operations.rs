@@ -256,7 +256,7 @@ operations! {
 
     plain list_certificates(_: ListCertificatesRequest) -> ListCertificatesResponse, needs [Cluster(ANY)];
     change set_certificate_policy(r: SetCertificatePolicyRequest) -> SetCertificatePolicyResponse, needs [Cluster(Manage)],
-        of format!("certificates{}", given!(r: lifetime_ms, renewal_ms));
+        of format!("certificates{}", given!(r: lifetime_ms, renew_before_ms));
     change rotate_authority(r: RotateAuthorityRequest) -> RotateAuthorityResponse, needs [Cluster(Manage)], of String::new();
     plain list_audit_entries(_: ListAuditEntriesRequest) -> ListAuditEntriesResponse, needs [Cluster(Read)];
     plain verify_evidence(_: VerifyEvidenceRequest) -> VerifyEvidenceResponse, needs [Cluster(Read)];

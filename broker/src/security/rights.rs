@@ -129,7 +129,7 @@ impl<'a> Rights<'a> {
             Need::Worker(id) => Err(self.refusal(&format!("to read the group with the id {id}"))),
             // The operation refuses it.
             Need::Member(None) => Ok(()),
-            Need::Member(Some(Session { group, topic, .. })) => {
+            Need::Member(Some(Session { group_id: group, topic_id: topic, .. })) => {
                 self.check(&Need::Worker(*group))?;
                 match self.catalog.topics.get(topic) {
                     Some(topic) if self.require_records(vec![&topic.name]).is_ok() => Ok(()),

@@ -35,7 +35,7 @@ use crate::{
     guest::{Compiler as _, Guest},
     ledger::{Draft, Keys, Ledger, Reader},
     modules::{self, Module},
-    records,
+    pki, records,
     store::View,
 };
 
@@ -115,7 +115,7 @@ impl Candidate {
 
         let compiler = Compiler::new(Runtime::new(memory), cache);
         let module = compiler
-            .program(&hex::encode(modules::hash(&request.module)), &request.module, &|_| false)
+            .program(&hex::encode(pki::sha256(&request.module)), &request.module, &|_| false)
             .map_err(Error::invalid)?;
         let candidate = Self { function, module, registry };
         deployment::check_start(&*candidate.guest()).map(|_| candidate)

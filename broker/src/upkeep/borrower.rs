@@ -16,12 +16,12 @@ use prost::Message;
 
 use super::throttle::Throttle;
 use crate::{
-    broker::blocking,
     catalog::{Catalog, METADATA_GROUP},
     node::{Copy, Machine},
     partition::Partition,
     peer,
     platform::Platform,
+    pools::blocking,
     reserve,
     store::{Database, Generation, Store, key_after},
 };

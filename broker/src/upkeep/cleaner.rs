@@ -19,10 +19,7 @@ use prost::Message;
 use tokio::time::sleep;
 
 use super::Local;
-use crate::{
-    broker::{Broker, blocking},
-    kind, reserve,
-};
+use crate::{broker::Broker, kind, pools::blocking, reserve};
 
 const INTERVAL: Duration = Duration::from_secs(1);
 /// Neighbouring segments are merged up to this many chunks.

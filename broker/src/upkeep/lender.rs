@@ -16,9 +16,10 @@ use tokio::time::Instant;
 
 use super::Local;
 use crate::{
-    broker::{Broker, blocking},
+    broker::Broker,
     node::{Capture, Cause, Published},
     peer,
+    pools::blocking,
     store::Image,
 };
 

@@ -16,10 +16,11 @@ use tokio::{
 
 use super::{Borrower, Order};
 use crate::{
-    broker::{Broker, blocking},
+    broker::Broker,
     catalog::{METADATA_GROUP, Role},
     health::Survey,
     node::{Cause, Need},
+    pools::blocking,
 };
 
 const TRANSFERS_MAX: usize = 4;

@@ -17,12 +17,7 @@ use prost::Message;
 use tokio::time::sleep;
 
 use super::Local;
-use crate::{
-    broker::{Broker, blocking},
-    kind,
-    partition::Bounds,
-    placement,
-};
+use crate::{broker::Broker, kind, partition::Bounds, placement, pools::blocking};
 
 const INTERVAL: Duration = Duration::from_secs(1);
 /// A compaction rewrites the whole log, so the next waits this long and a second more for each `COMPACTION_RATE` bytes,

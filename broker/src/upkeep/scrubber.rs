@@ -12,11 +12,7 @@ use cauce_storage::{Scrubbed, Seek, Wound};
 use tokio::time::sleep;
 
 use super::{Local, throttle::Throttle};
-use crate::{
-    broker::{Broker, blocking},
-    peer,
-    store::key_after,
-};
+use crate::{broker::Broker, peer, pools::blocking, store::key_after};
 
 /// Between two rounds of everything.
 const REST: Duration = Duration::from_secs(10);

@@ -157,7 +157,7 @@ fn changes(function: Option<&Function>, wanted: &DeployFunctionRequest) -> Chang
         "backoff" |it| it.retries.and_then(|it| it.backoff_ms_min.zip(it.backoff_ms_max)), |(min, max): (u32, u32)| format!("{}..{}", time(min.into()), time(max.into()));
         "hold" |it| (it.hold != 0).then(|| it.hold()), |hold| text(if hold == Hold::Key { "key" } else { "partition" });
         "max-held" |it| it.held_max, text;
-        "pause-after" |it| it.dead_letter_run_max, text;
+        "max-dead-letter-run" |it| it.dead_letter_run_max, text;
         "lineage" |it| it.lineage, text;
     }
     changes

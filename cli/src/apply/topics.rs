@@ -12,7 +12,7 @@ use super::{
     step::{Action, Changes, Step, now_paused, text},
 };
 use crate::{
-    commands::topic::Settings,
+    commands::topic::{Settings, keeps_less},
     output::{size, span},
 };
 
@@ -75,7 +75,7 @@ fn changes(present: Option<&Topic>, wanted: TopicSettings) -> Changes {
         "compact" compact text;
         "compaction-lag" compaction_lag_ms span;
         "tombstone-retention" tombstone_retention_ms span;
-        "future" future_ms_max span;
+        "max-future" future_ms_max span;
         "drop-when-full" drop_when_full text;
         "id-window" id_window_ms span;
         "refuse-misplaced" refuse_misplaced text;
@@ -84,17 +84,4 @@ fn changes(present: Option<&Topic>, wanted: TopicSettings) -> Changes {
         "archive-interval" archive_interval_ms span;
     }
     changes
-}
-
-/// Whether records go that would have stayed.
-fn keeps_less(before: &Topic, after: &Topic) -> bool {
-    // As these, -1 is the greatest.
-    let limits = |topic: &Topic| match topic.archive {
-        true => [topic.archive_retention_ms, -1, topic.tombstone_retention_ms].map(i64::cast_unsigned),
-        false => [topic.retention_ms, topic.retention_bytes, topic.tombstone_retention_ms].map(i64::cast_unsigned),
-    };
-    limits(after).into_iter().zip(limits(before)).any(|(after, before)| after < before)
-        || (after.compact && !before.compact)
-        || (after.drop_when_full && !before.drop_when_full)
-        || (before.archive && !after.archive)
 }

@@ -41,8 +41,8 @@ pub async fn run(command: Command, target: &Target, out: Output) -> Result<()> {
                 (pin!(client.take_backup(TakeBackupRequest { skip_archived }).await?), progress_bar(Some(0), "groups"));
             while let Some(piece) = pieces.try_next().await? {
                 writer.push(&piece.frame).await?;
-                progress.set_length(piece.groups.into());
-                progress.set_position(piece.groups_done.into());
+                progress.set_length(piece.raft_groups.into());
+                progress.set_position(piece.raft_groups_done.into());
             }
             progress.finish_and_clear();
             report("Wrote", &url, &writer.finish().await?, out)

@@ -5,15 +5,14 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use cauce_broker::Application;
 use cauce_client::v1::{AuthorityKind, Certificate, CertificatePolicy, revoke_credentials_request::Which};
-use humantime::{format_duration, parse_duration};
+use humantime::parse_duration;
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use super::cluster::word;
 use crate::{
     contexts::Target,
     credentials,
-    output::{Output, note, table, time},
+    output::{Output, note, span, table, time, word},
 };
 
 pub const TITLES: [&str; 6] = ["SERIAL", "KIND", "HOLDER", "EXPIRES", "RENEWAL FROM", "STATE"];
@@ -111,24 +110,16 @@ pub async fn run(command: Command, target: &Target, out: Output) -> Result<()> {
             )
         }
         Command::Policy { lifetime, renew_before } => {
-            let CertificatePolicy { lifetime_ms, renewal_ms } = match lifetime.or(renew_before) {
+            let CertificatePolicy { lifetime_ms, renew_before_ms } = match lifetime.or(renew_before) {
                 Some(_) => client.set_certificate_policy(lifetime, renew_before).await?,
                 None => client.list_certificates(Some(Duration::ZERO)).await?.policy.unwrap_or_default(),
             };
-            let [lifetime, renewal] = [lifetime_ms, renewal_ms].map(span);
+            let [lifetime, renewal] = [lifetime_ms, renew_before_ms].map(span);
             out.show(
-                &json!({"lifetime_ms": lifetime_ms, "renewal_ms": renewal_ms}),
+                &json!({"lifetime_ms": lifetime_ms, "renew_before_ms": renew_before_ms}),
                 format_args!("New certificates last {lifetime}, and a renewal is ready {renewal} before one expires."),
             )
         }
-    }
-}
-
-fn span(milliseconds: i64) -> String {
-    const DAY_MS: i64 = 24 * 60 * 60 * 1000;
-    match milliseconds % DAY_MS {
-        0 => format!("{}d", milliseconds / DAY_MS),
-        _ => format_duration(Duration::from_millis(milliseconds as u64)).to_string(),
     }
 }
 

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use super::found;
 use crate::{
     contexts::Target,
-    output::{Output, table},
+    output::{Output, table, word},
 };
 
 #[derive(clap::Subcommand)]
@@ -39,9 +39,9 @@ pub async fn run(command: Command, target: &Target, out: Output) -> Result<()> {
         }
         Command::Verify { wait } => {
             let verified = target.connect().await?.verify_cluster(wait).await?;
-            let (groups, records, problems) = (verified.groups, verified.records, verified.problems);
+            let (groups, records, problems) = (verified.raft_groups, verified.records, verified.problems);
             out.show(
-                &json!({"groups": groups, "records": records, "problems": problems}),
+                &json!({"raft_groups": groups, "records": records, "problems": problems}),
                 match problems.is_empty() {
                     true => format!("The replicas of all {groups} groups agree, on {records} records and all state."),
                     false => problems.join("\n"),
@@ -51,11 +51,6 @@ pub async fn run(command: Command, target: &Target, out: Output) -> Result<()> {
             Ok(())
         }
     }
-}
-
-/// `BROKER_STATE_ACTIVE` as `active`.
-pub fn word(name: &str) -> String {
-    name.rsplit('_').next().unwrap_or(name).replace("UNSPECIFIED", "unknown").to_lowercase()
 }
 
 fn to_json(status: &ClusterStatus) -> Value {
@@ -77,7 +72,7 @@ fn to_json(status: &ClusterStatus) -> Value {
             "format_level_max": broker.reachable.then_some(status.format_level_max),
             "replicas": status.replicas,
             "leaders": status.leaders,
-            "groups_stopped_by_failure": status.groups_stopped_by_failure,
+            "raft_groups_stopped_by_failure": status.raft_groups_stopped_by_failure,
             "last_copies": status.last_copies,
             "repairs": status.repairs,
             "elections": status.elections,
@@ -86,7 +81,7 @@ fn to_json(status: &ClusterStatus) -> Value {
     };
     json!({
         "brokers": Value::from_iter(status.brokers.iter().map(broker)),
-        "groups": status.groups,
+        "raft_groups": status.raft_groups,
         "unavailable": status.unavailable,
         "degraded": status.degraded,
         "moving": status.moving,
@@ -106,7 +101,7 @@ fn to_text(status: &ClusterStatus) -> String {
             true => format!("{}, {} free", word(status.disk().as_str_name()), ByteSize(status.disk_bytes_free)),
             false => String::new(),
         };
-        let cost = match (status.groups_stopped_by_failure, status.last_copies) {
+        let cost = match (status.raft_groups_stopped_by_failure, status.last_copies) {
             (0, 0) => "nothing stops".to_owned(),
             (stopped, 0) => format!("{stopped} groups stop"),
             (stopped, last) => format!("{stopped} groups stop, and {last} have no other current copy"),
@@ -126,7 +121,7 @@ fn to_text(status: &ClusterStatus) -> String {
         ["BROKER", "ADDRESS", "STATE", "VERSION", "DISK", "REPLICAS", "LEADS", "IF IT FAILS"],
         status.brokers.iter().map(row),
     );
-    let ClusterStatus { groups, unavailable, degraded, moving, .. } = status;
+    let ClusterStatus { raft_groups: groups, unavailable, degraded, moving, .. } = status;
     let outlook = match status.failures_tolerated {
         _ if *unavailable > 0 => "Some groups take no writes now.".to_owned(),
         0 => "One more failure can stop writes.".to_owned(),

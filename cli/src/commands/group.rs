@@ -126,7 +126,7 @@ async fn list(client: &Client, out: Output) -> Result<()> {
         let (mut value, progress) = (settings_to_json(&group), client.describe_group(&group.name).await.ok());
         value["state"] = progress.as_ref().map_or("unavailable", state).into();
         value["lag"] = progress.as_ref().map(|progress| progress.lag).into();
-        value["lag_seconds"] = progress.as_ref().map(|progress| seconds(progress.lag_ms)).into();
+        value["lag_ms"] = progress.as_ref().map(|progress| progress.lag_ms).into();
         value["dead_letters"] = progress.as_ref().map(|progress| progress.dead_letters).into();
         groups.push(value);
     }
@@ -187,7 +187,7 @@ pub fn to_json(group: &DescribeGroupResponse) -> Value {
             "offset": partition.offset,
             "end": partition.end,
             "lag": partition.lag,
-            "lag_seconds": seconds(partition.lag_ms),
+            "lag_ms": partition.lag_ms,
             "held": partition.held,
             "broker": partition.broker,
             "member": partition.member,
@@ -208,7 +208,7 @@ pub fn to_json(group: &DescribeGroupResponse) -> Value {
     for (name, field) in [
         ("state", state(group).into()),
         ("lag", group.lag.into()),
-        ("lag_seconds", seconds(group.lag_ms).into()),
+        ("lag_ms", group.lag_ms.into()),
         ("expired_unread", group.expired_unread.into()),
         ("skipped", group.skipped.into()),
         ("late", late(group).into()),
@@ -269,7 +269,7 @@ pub fn to_text(group: &DescribeGroupResponse) -> String {
             offset,
             end,
             lag,
-            format!("{:.1}", seconds(p.lag_ms)),
+            format!("{:.1}", p.lag_ms as f64 / 1000.0),
             reader,
             p.stuck.clone().unwrap_or_default(),
         ]
@@ -333,8 +333,4 @@ fn late(group: &DescribeGroupResponse) -> u64 {
 
 fn released_early(group: &DescribeGroupResponse) -> u64 {
     group.partitions.iter().map(|partition| partition.released_early).sum()
-}
-
-fn seconds(milliseconds: u64) -> f64 {
-    milliseconds as f64 / 1000.0
 }

@@ -28,7 +28,7 @@ pub struct Args {
     #[arg(long, value_name = "N", default_value_t = 1)]
     topics: u32,
     /// The keys and values that each takes in, after any compression. Without it, only the cluster's present load is judged
-    #[arg(long, value_name = "SIZE/s", value_parser = rate)]
+    #[arg(long, value_name = "SIZE/s", value_parser = args::rate)]
     rate: Option<u64>,
     /// How long records stay on the brokers' disks
     #[arg(long, value_name = "TIME", value_parser = humantime::parse_duration, default_value = "7d")]
@@ -128,14 +128,4 @@ fn rounded_up(bytes: u64) -> String {
 
 fn grouped(number: u64) -> String {
     indicatif::HumanCount(number).to_string()
-}
-
-/// In bytes a second.
-fn rate(text: &str) -> Result<u64, String> {
-    let amount = text.trim().strip_suffix("/s").unwrap_or(text).trim();
-    // The size parser would take these for bytes.
-    if amount.ends_with("bit") || (amount.ends_with('b') && amount.contains(char::is_uppercase)) {
-        return Err("that reads as bits: give bytes, such as 500KiB/s".to_owned());
-    }
-    args::bytes(amount).map_err(|_| "expected bytes a second, such as 500KiB/s or 2MB/s".to_owned())
 }

@@ -60,9 +60,9 @@ pub async fn run(command: Command, client: &Client, out: Output) -> Result<()> {
     }
 }
 
-fn rate(text: &str) -> Result<Rate, &'static str> {
-    let bytes = (text != "unlimited").then(|| args::bytes(text.strip_suffix("/s").unwrap_or(text))).transpose();
-    bytes.map(Rate).map_err(|_| "expected a rate such as 500KiB/s or 10MiB/s, or \"unlimited\"")
+fn rate(text: &str) -> Result<Rate, String> {
+    let bytes = (text != "unlimited").then(|| args::rate(text)).transpose();
+    bytes.map(Rate).map_err(|why| format!("{why}, or \"unlimited\""))
 }
 
 fn to_json(quota: &Quota) -> Value {

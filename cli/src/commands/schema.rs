@@ -14,10 +14,9 @@ use cauce_schema::{Flaw, TEXT_BYTES_MAX};
 use clap::ValueEnum;
 use serde_json::{Value, json};
 
-use super::cluster::word;
 use crate::{
     input::read_text,
-    output::{Output, cell, confirm, inert, note},
+    output::{Output, cell, confirm, inert, note, word},
 };
 
 #[derive(clap::Subcommand)]

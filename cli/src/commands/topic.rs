@@ -32,6 +32,9 @@ pub enum Command {
         /// Allow more partitions, although most keys will move to another one
         #[arg(long)]
         move_keys: bool,
+        /// Do not ask before a change that deletes records, such as a shorter retention
+        #[arg(long)]
+        force: bool,
     },
     /// List the topics
     List {
@@ -92,7 +95,7 @@ pub struct Settings {
     tombstone_retention: Option<i64>,
     /// How far in the future a timestamp may be, or "unlimited" [default: 1h]
     #[arg(long, value_name = "TIME", value_parser = or_unlimited("unlimited", milliseconds), allow_negative_numbers = true)]
-    future: Option<i64>,
+    max_future: Option<i64>,
     /// When a disk runs low, drop this topic's oldest records to make room
     #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     drop_when_full: Option<bool>,
@@ -124,7 +127,7 @@ impl From<Settings> for TopicSettings {
             compact: given.compact,
             compaction_lag_ms: given.compaction_lag,
             tombstone_retention_ms: given.tombstone_retention,
-            future_ms_max: given.future,
+            future_ms_max: given.max_future,
             drop_when_full: given.drop_when_full,
             id_window_ms: given.id_window,
             refuse_misplaced: given.refuse_misplaced,
@@ -146,9 +149,15 @@ pub async fn run(command: Command, client: &Client, out: Output) -> Result<()> {
             let created = client.create_topic(NewTopic::new(name).settings(settings.into())).await?;
             report("Created", created.topic, created.warnings)
         }
-        Command::Alter { name, settings, move_keys } => {
-            let altered =
-                client.alter_topic(TopicChange::new(name).settings(settings.into()).move_keys(move_keys)).await?;
+        Command::Alter { name, settings, move_keys, force } => {
+            let change = TopicChange::new(&name).settings(settings.into()).move_keys(move_keys);
+            if !force {
+                let after = client.alter_topic(change.clone().dry_run(true)).await?.topic.unwrap_or_default();
+                if keeps_less(&client.describe_topic(&name).await?.topic.unwrap_or_default(), &after) {
+                    confirm(false, format_args!("older records of topic {name}"))?;
+                }
+            }
+            let altered = client.alter_topic(change).await?;
             report("Altered", altered.topic, altered.warnings)
         }
         Command::List { all } => {
@@ -180,6 +189,19 @@ pub async fn run(command: Command, client: &Client, out: Output) -> Result<()> {
             out.show(&json!({"name": name, "paused_functions": paused}), format_args!("Deleted topic {name}."))
         }
     }
+}
+
+/// Whether records go that would have stayed.
+pub fn keeps_less(before: &Topic, after: &Topic) -> bool {
+    // As these, -1 is the greatest.
+    let limits = |topic: &Topic| match topic.archive {
+        true => [topic.archive_retention_ms, -1, topic.tombstone_retention_ms].map(i64::cast_unsigned),
+        false => [topic.retention_ms, topic.retention_bytes, topic.tombstone_retention_ms].map(i64::cast_unsigned),
+    };
+    limits(after).into_iter().zip(limits(before)).any(|(after, before)| after < before)
+        || (after.compact && !before.compact)
+        || (after.drop_when_full && !before.drop_when_full)
+        || (before.archive && !after.archive)
 }
 
 fn describe(DescribeTopicResponse { topic, partitions }: DescribeTopicResponse, out: Output) -> Result<()> {

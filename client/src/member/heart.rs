@@ -150,7 +150,7 @@ impl Heart {
         tracing::warn!(group = self.join.group, "the member's session has ended, so it joins again");
         self.news.send_modify(|news| news.grants.clear());
         let session = join(&self.client, &self.join).await?;
-        if (session.group, session.topic) != (ended.group, ended.topic) {
+        if (session.group_id, session.topic_id) != (ended.group_id, ended.topic_id) {
             return Err(Error::new(
                 Reason::NotFound,
                 "the topic or the group has been deleted and created anew: join again",

@@ -114,7 +114,7 @@ impl Client {
         let join = JoinGroupRequest { group: group.into(), topic: topic.into(), name, session_ms, from: from.into() };
         let session = heart::join(self, &join).await?;
         let (consumer, now) = (self.consumer(topic).await?, Instant::now());
-        if consumer.topic().id != session.topic {
+        if consumer.topic().id != session.topic_id {
             return Err(Error::unavailable(format_args!(
                 "topic {topic} has just been deleted and created anew: join again"
             )));

@@ -60,7 +60,7 @@ function take(step: Step, cx: Context<{ total: number }, { label: string }>): vo
       cx.emit(cx.settings.label);
       break;
     case "context": {
-      const { now, watermark, late, input, partition, offset, attempt } = cx;
+      const { now, watermark, isLate: late, input, partition, offset, attempt } = cx;
       cx.emit({ now, watermark, late, input, partition, offset, attempt });
       break;
     }

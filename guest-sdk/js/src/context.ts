@@ -60,7 +60,7 @@ export class Context<State = unknown, Settings = object> {
   }
 
   /** Whether the record came after the watermark had passed its time. */
-  get late(): boolean {
+  get isLate(): boolean {
     return !this.#event.isTimer && (this.#event.flags & LATE) !== 0;
   }
 

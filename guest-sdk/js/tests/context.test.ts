@@ -75,8 +75,8 @@ test("input that does not decode or validate is rejected", () => {
 
 test("tables are read as JSON, or by a decoder", () => {
   const harness = new Harness(conformance, { tables: ["other", "rates"] });
-  harness.setRow("rates", "eur", { rate: 2 });
-  harness.setRow("rates", "bad", toBytes("{"));
+  harness.setInTable("rates", "eur", { rate: 2 });
+  harness.setInTable("rates", "bad", toBytes("{"));
   harness.send("k", [
     ["look-up", "rates", "eur"],
     ["look-up", "other", "eur"],
@@ -86,7 +86,7 @@ test("tables are read as JSON, or by a decoder", () => {
   assert.throws(() => harness.send("k", [["look-up", "typo", "eur"]]), Reject);
 
   const bytes = harnessOf((cx) => cx.emit(cx.lookUp("t", "k", raw)), { tables: ["t"] });
-  bytes.setRow("t", "k", toBytes("{"));
+  bytes.setInTable("t", "k", toBytes("{"));
   bytes.send("k", null);
   assert.deepEqual(bytes.takeMessages()[0].value, toBytes("{"));
 });

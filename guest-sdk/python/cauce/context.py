@@ -145,12 +145,12 @@ class Context(Generic[Output_contra]):
     def cancel_timer(self, name: str = "") -> None:
         self._effects.timers.cancel(self._event.slot, _checked(name))
 
-    def expire_at(self, at: datetime | int | None) -> None:
-        """Deletes the key's state and maps once the watermark reaches that time, or never. The last call counts."""
-        if at is None:
-            self._effects.timers.cancel(self._event.slot, EXPIRY)
-        else:
-            self._effects.timers.set(self._event.slot, EXPIRY, to_millis(at))
+    def expire_at(self, at: datetime | int) -> None:
+        """Deletes the key's state and maps once the watermark reaches that time. The last call counts."""
+        self._effects.timers.set(self._event.slot, EXPIRY, to_millis(at))
+
+    def cancel_expiry(self) -> None:
+        self._effects.timers.cancel(self._event.slot, EXPIRY)
 
     @overload
     def map(self, name: str, key_type: type[K], value_type: type[V]) -> OrderedMap[K, V]: ...

@@ -131,7 +131,7 @@ class Harness(Generic[Input, State, Output]):
         """Stores plain dicts, lists and scalars as a function of that state version would have, to try `migrate`."""
         self._broker.states[wire.as_bytes(key)] = codec.Stored(Any, "the state").encode(stored), version
 
-    def set_table(self, table: str, key: bytes | str, value: object) -> None:
+    def set_in_table(self, table: str, key: bytes | str, value: object) -> None:
         """Writes a key of a lookup table. `TOMBSTONE` deletes it."""
         self._broker.tables[self._instance.tables.number(table)][wire.as_bytes(key) or b""] = codec.encode(value)
 

@@ -97,7 +97,7 @@ class ThroughTheHarness(TestCase):
             self.assertEqual(self.take(["fill", "m", 50], ["count", "m"]), [50])
 
     def test_a_table_gives_its_value_or_none(self) -> None:
-        self.harness.set_table("rates", "EUR", {"usd": 1.1})
+        self.harness.set_in_table("rates", "EUR", {"usd": 1.1})
         self.assertEqual(self.take(["look-up", "rates", "EUR"], ["look-up", "rates", "GBP"]), [{"usd": 1.1}, None])
 
 

@@ -59,9 +59,9 @@ pub fn process<F: Function>(function: &F, names: &Names, host: &dyn Host, batch:
     let call = Call { host, names, effects, timers, put_bytes: 0, scratch: Vec::new() };
     let mut run = Run { function, call, slots: Vec::new(), number: 0, watermark: NO_WATERMARK, fired: 0 };
     let handled = run.handle_all(batch).map_err(|error| (run.number, error));
-    handled.and_then(|()| run.finish()).unwrap_or_else(|(event, Error { verdict, message })| {
+    handled.and_then(|()| run.finish()).unwrap_or_else(|(event, Error { kind, message })| {
         let mut effects = Vec::new();
-        Failure { event, verdict, message: &message }.write(&mut effects);
+        Failure { event, verdict: kind, message: &message }.write(&mut effects);
         effects
     })
 }
@@ -191,7 +191,7 @@ mod tests {
     use cauce_abi::effects;
 
     use super::*;
-    use crate::{Verdict, memory::Memory, prelude::*};
+    use crate::{ErrorKind, memory::Memory, prelude::*};
 
     /// Changes its state and emits before it fails.
     #[derive(Deserialize)]
@@ -261,7 +261,7 @@ mod tests {
     fn a_key_is_forgotten_when_its_state_returns_to_the_default() -> Result<()> {
         let mut account = Harness::<Balance>::with_settings(&[])?;
         account.send("ann", 5)?;
-        assert_eq!(account.send("ann", -6).unwrap_err().verdict(), Verdict::Reject);
+        assert_eq!(account.send("ann", -6).unwrap_err().kind(), ErrorKind::Reject);
         assert_eq!(account.state("ann"), Some(5));
         account.send("ann", -5)?;
         assert_eq!(account.state("ann"), None);

@@ -174,6 +174,10 @@ impl<F: Function> Context<'_, '_, F> {
         self.set_named_timer(EXPIRY, at);
     }
 
+    pub fn cancel_expiry(&mut self) {
+        self.cancel_timer(EXPIRY);
+    }
+
     /// The latest value of a key in the lookup table of this name.
     pub fn look_up<T: Decode>(&self, table: &str, key: impl AsRef<[u8]>) -> Result<Option<T>> {
         let table = number_of("table", &self.call.names.tables, table).map_err(Error::reject)?;

@@ -1,29 +1,29 @@
 use std::fmt;
 
-use crate::Verdict;
+use crate::ErrorKind;
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// Why a record failed. `?` turns any standard error into one that may be retried.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Error {
-    pub(crate) verdict: Verdict,
+    pub(crate) kind: ErrorKind,
     pub(crate) message: String,
 }
 
 impl Error {
     /// Another attempt at this record may succeed.
     pub fn retry(message: impl fmt::Display) -> Self {
-        Self { verdict: Verdict::Retry, message: message.to_string() }
+        Self { kind: ErrorKind::Retry, message: message.to_string() }
     }
 
     /// The record itself is wrong, and would fail every time.
     pub fn reject(message: impl fmt::Display) -> Self {
-        Self { verdict: Verdict::Reject, message: message.to_string() }
+        Self { kind: ErrorKind::Reject, message: message.to_string() }
     }
 
-    pub fn verdict(&self) -> Verdict {
-        self.verdict
+    pub fn kind(&self) -> ErrorKind {
+        self.kind
     }
 }
 

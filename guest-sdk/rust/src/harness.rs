@@ -169,7 +169,7 @@ impl<F: Function> Harness<F> {
                 effects::Item::Timer(timer) => drop(self.timers.remove(&(key.clone(), timer.name.into()))),
                 effects::Item::Stop(_) => unreachable!("a guest never stops at the first event"),
                 effects::Item::Failure(failure) => {
-                    return Err(Error { verdict: failure.verdict, message: failure.message.into() });
+                    return Err(Error { kind: failure.verdict, message: failure.message.into() });
                 }
             }
         }

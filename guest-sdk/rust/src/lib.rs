@@ -54,7 +54,7 @@ mod windows;
 
 use serde::{Serialize, de::DeserializeOwned};
 
-pub use cauce_abi::{Headers, effects::Verdict};
+pub use cauce_abi::{Headers, effects::Verdict as ErrorKind};
 pub use codec::{ByInput, Decode, Encode, Raw, Stored};
 pub use context::Context;
 pub use error::{Error, Result};

@@ -16,11 +16,11 @@ use tokio_util::sync::CancellationToken;
 
 use super::books::{Candidate, ShadowBooks, Stride};
 use crate::{
-    broker::{blocking, blocking_behind},
     budget::Allowance,
     catalog::Catalog,
     ledger::{Draft, Keys, Ledger, Reader, Space},
     modules,
+    pools::{blocking, blocking_behind},
     store::{Patch, Session},
     task::{Task, books::Shape, outputs::Outputs, registry::Registry, shelves::Shelf, source::seated},
 };

@@ -89,7 +89,7 @@ pub struct Options {
     max_held: Option<u32>,
     /// Pause after this many dead letters in a row on one task, or never with 0 [default: 100]
     #[arg(long, value_name = "N")]
-    pause_after: Option<u32>,
+    max_dead_letter_run: Option<u32>,
     /// Mark each output with its input and the function's version, for `cauce explain`
     #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     lineage: Option<bool>,
@@ -150,7 +150,7 @@ impl Options {
             .retries(self.retries.into())
             .hold(hold)
             .held_max(self.max_held)
-            .dead_letter_run_max(self.pause_after)
+            .dead_letter_run_max(self.max_dead_letter_run)
             .lineage(self.lineage)
     }
 }

@@ -45,7 +45,7 @@ pub async fn run(Args { name, module, unset, drop, options }: Args, client: &Cli
     let deployment =
         Deployment::new(&name).module(module.map(|path| read_module(&path)).transpose()?.unwrap_or_default());
     let shadow = client.deploy_shadow(options.apply(unset.into_iter().fold(deployment, Deployment::unset))).await?;
-    let offsets = Vec::from_iter(shadow.tasks.iter().flat_map(|task| &task.forked_at).map(u64::to_string)).join(",");
+    let offsets = Vec::from_iter(shadow.tasks.iter().flat_map(|task| &task.fork_offsets).map(u64::to_string)).join(",");
     let text = format!("A shadow follows {name} from the offsets {offsets:.200}. See `cauce function diff {name}`.");
     out.show(&survey(&shadow, json!({})), text)
 }
@@ -58,10 +58,10 @@ pub async fn diff(name: &str, client: &Client, out: Output) -> Result<()> {
 
 /// Adds what is known of the shadow itself, and warns of tasks that the comparison does not cover.
 fn survey(Shadow { function, tasks, .. }: &Shadow, mut value: Value) -> Value {
-    for ShadowTask { partition, forked_at, stopped, .. } in tasks {
+    for ShadowTask { partition, fork_offsets, stopped, .. } in tasks {
         match stopped {
             Some(why) => note(format_args!("warning: the shadow of partition {partition} has stopped: {}", inert(why))),
-            None if forked_at.is_empty() => {
+            None if fork_offsets.is_empty() => {
                 note(format_args!("note: the state of partition {partition} is still being copied"))
             }
             None => {}
@@ -70,7 +70,7 @@ fn survey(Shadow { function, tasks, .. }: &Shadow, mut value: Value) -> Value {
     if let behind @ 1.. = tasks.iter().map(|task| task.behind).sum() {
         note(format_args!("note: the shadow is {} behind", counted(behind, "record")));
     }
-    let task = |it: &ShadowTask| json!({"partition": it.partition, "forked_at": it.forked_at, "behind": it.behind, "stopped": it.stopped});
+    let task = |it: &ShadowTask| json!({"partition": it.partition, "fork_offsets": it.fork_offsets, "behind": it.behind, "stopped": it.stopped});
     (value["shadow"], value["tasks"]) =
         (json!(function.as_ref().map(describe::to_json)), tasks.iter().map(task).collect());
     value

@@ -141,10 +141,10 @@ export class Harness<State = unknown> {
   }
 
   /** Puts a value in a lookup table. A `tombstone` deletes it. */
-  setRow(table: string, key: Bytes, value: unknown): void {
+  setInTable(table: string, key: Bytes, value: unknown): void {
     const encoded = encodeValue(value);
     const place = placeOf("table", this.#deployment.tables, table);
-    this.#store.setRow(place, toBytes(key), encoded === null ? null : new Uint8Array(toBytes(encoded)));
+    this.#store.setInTable(place, toBytes(key), encoded === null ? null : new Uint8Array(toBytes(encoded)));
   }
 
   #stored(key: Bytes | null) {

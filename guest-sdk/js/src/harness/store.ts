@@ -34,7 +34,7 @@ export class Store implements Host {
     return stored;
   }
 
-  setRow(table: number, key: Uint8Array, value: Uint8Array | null): void {
+  setInTable(table: number, key: Uint8Array, value: Uint8Array | null): void {
     if (value === null) this.#rows.delete(`${table} ${idOf(key)}`);
     else this.#rows.set(`${table} ${idOf(key)}`, value);
   }
