@@ -71,7 +71,8 @@ impl Cluster {
         succeeded(Command::new("tar").arg("-xf").arg(archive).current_dir(&cluster.dir).output().unwrap());
         // The administrator's certificate may have expired since, and then this starts the broker but fails.
         let _may_be_refused = cluster.command("dev up --dir dev").output().unwrap();
-        cluster.run("cluster recover --config dev/cluster/broker-1/broker.toml --out dev/cluster/admin");
+        let recover = "cluster recover --config dev/cluster/broker-1/broker.toml --out dev/cluster/admin";
+        eventually("the broker leads", || cluster.command(recover).output().unwrap().status.success());
         cluster.up();
         cluster
     }

@@ -136,7 +136,10 @@ browse("a topic is created, a function deployed, and its dead letter found and r
 
 browse("markup stays text wherever users put it", async (page) => {
   cauce("topic create hostile --partitions 1", { more: ["--reason", MARKUP] });
-  cauce("function deploy wary --input hostile", { more: [guest("running-total"), "--set", `field=${MARKUP}`] });
+  cauce("topic create tamed");
+  cauce("function deploy wary --input hostile --output tamed", {
+    more: [guest("running-total"), "--set", `field=${MARKUP}`],
+  });
   const record = (value) => ({ key: MARKUP, value, headers: [[MARKUP, MARKUP]] });
   produce("hostile", [record(MARKUP), record("{}"), record(JSON.stringify({ [MARKUP]: 1 }))]);
   cauce("group wait wary");

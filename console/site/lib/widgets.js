@@ -57,7 +57,7 @@ export const linkButton = (text, ...parts) => h("a", { class: "button primary", 
 
 /**
  * @param {string} title
- * @param {{ parent?: [string, string], about?: string, actions?: Child }} options
+ * @param {{ parent?: [string, string], about?: Child, actions?: Child }} options
  */
 export function heading(title, { parent, about, actions } = {}) {
   const text = [

@@ -2,7 +2,7 @@ import { call } from "../lib/api.js";
 import { h } from "../lib/dom.js";
 import { count, time } from "../lib/format.js";
 import { live } from "../lib/live.js";
-import { badge, card, faint, heading, href, table } from "../lib/widgets.js";
+import { badge, card, code, faint, heading, href, table } from "../lib/widgets.js";
 
 const PAGE = 100;
 const INTERVAL_MS = 5000;
@@ -69,7 +69,7 @@ export function audit(upTo = "") {
     );
   return [
     heading("Audit trail", {
-      about: "Every change and every refusal, the newest first. cauce audit verify checks its hashes.",
+      about: ["Every change and every refusal, the newest first. ", code("cauce audit verify"), " checks its hashes."],
     }),
     live(load, view, INTERVAL_MS),
   ];

@@ -24,8 +24,11 @@ export function certificates() {
       ),
     ),
   ];
-  const about =
-    "Those in use, the soonest to expire first. Brokers renew their own, and users theirs with cauce cert renew.";
+  const about = [
+    "Those in use, the soonest to expire first. Brokers renew their own, and users theirs with ",
+    code("cauce cert renew"),
+    ".",
+  ];
   return [heading("Certificates", { about }), live(() => call("ListCertificates"), view, SELDOM_MS)];
 }
 

@@ -55,7 +55,7 @@ function deployment(topics, present) {
     field(
       "Module",
       module,
-      present ? "Leave it empty to keep the one that runs." : "A .wasm file, as cauce function build makes it.",
+      present ? "Leave it empty to keep the one that runs." : "The .wasm file that its build leaves.",
     ),
     h(
       "datalist",

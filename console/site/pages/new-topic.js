@@ -32,7 +32,7 @@ export function newTopic() {
   const load = h(
     "form",
     { class: "row" },
-    field("Records a second", number("rate", { value: 1000 })),
+    field("Records a second", number("rate", { value: 10 })),
     field("Bytes in a record", number("bytes", { value: 500, max: 1 << 20 })),
   );
   const advice = h("div", { class: "stack", "aria-live": "polite" }, loading());

@@ -42,7 +42,7 @@ export function progressFigures(activity) {
   const { state, lag, recordRate, expiredUnread } = activity;
   return stats([
     ["State", stateBadge(state)],
-    ["Done with", rate(recordRate)],
+    ["Processed", rate(recordRate)],
     ["Lag", count(lag)],
     ["Dead letters", letterCount(activity)],
     ["Expired unread", count(expiredUnread), expiredUnread ? "bad" : "plain"],
@@ -82,7 +82,11 @@ function obstacles({ partitions }) {
     ),
   ].slice(0, OBSTACLES_MAX);
   return causes.map(([why, stuck]) =>
-    notice("warn", stuck.length > 1 ? `${stuck.length} partitions` : `Partition ${stuck[0].partition}`, sentence(why)),
+    notice(
+      "warn",
+      stuck.length > 1 ? `${stuck.length} partitions are waiting` : `Partition ${stuck[0].partition} is waiting`,
+      sentence(why),
+    ),
   );
 }
 

@@ -25,7 +25,10 @@ export function users() {
   /** @param {Api.User} user */
   const certificate = ({ certificates }) => certificates.filter(isGood).slice(-1).map(expiry)[0] ?? faint("none");
   return [
-    heading("Users", { about: "Change them with cauce user, or from a file with cauce apply.", actions: filter.box }),
+    heading("Users", {
+      about: ["Change them with ", code("cauce user"), ", or from a file with ", code("cauce apply"), "."],
+      actions: filter.box,
+    }),
     live(
       load,
       (all) =>
