@@ -21,8 +21,10 @@ pub struct Survey {
     has_comma: bool,
     /// The first cell that has a point or a comma, with its line.
     marked: Option<(u64, String)>,
-    /// The one that made text of a column that had been numbers.
+    /// The one that made text of a column of numbers.
     pub spoiler: Option<(u64, String)>,
+    /// A first cell that is a word. It is a spoiler too, if a number follows it.
+    opener: Option<(u64, String)>,
 }
 
 impl Decimal {
@@ -54,6 +56,11 @@ impl Survey {
     pub fn take(&mut self, line: u64, cell: &str) {
         let (was_filled, was_text) = (self.is_filled, self.is_text());
         self.is_filled |= !cell.is_empty();
+        if let Some(opener) = self.opener.take_if(|_| !cell.is_empty())
+            && [Decimal::Point, Decimal::Comma].iter().any(|decimal| decimal.rewrite(cell).is_some())
+        {
+            self.spoiler = Some(opener);
+        }
         if cell.is_empty() || was_text || (!cell.starts_with('0') && cell.bytes().all(|byte| byte.is_ascii_digit())) {
             return;
         }
@@ -64,8 +71,8 @@ impl Survey {
         if self.marked.is_none() && cell.contains(['.', ',']) {
             self.marked = Some(example());
         }
-        if self.is_text() && was_filled && !cell.bytes().all(|byte| byte.is_ascii_digit()) {
-            self.spoiler = Some(example());
+        if self.is_text() && !cell.bytes().all(|byte| byte.is_ascii_digit()) {
+            *if was_filled { &mut self.spoiler } else { &mut self.opener } = Some(example());
         }
     }
 

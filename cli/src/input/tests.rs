@@ -230,3 +230,11 @@ fn a_bad_file_is_refused_whole_with_its_cause() {
         assert!(error.contains(wanted), "{error}");
     }
 }
+
+#[test]
+fn a_word_among_numbers_is_named_wherever_it_is() {
+    for (rows, line) in [("a,n/a\nb,\nc,1.5", 2), ("a,1.5\nb,n/a", 3)] {
+        let notes = check(format!("card,amount\n{rows}"), fields("", "")).unwrap().notes;
+        assert_eq!(notes, [format!("column amount is text, since line {line} has \"n/a\"")]);
+    }
+}
