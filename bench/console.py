@@ -26,7 +26,7 @@ TOUR = Path(__file__).resolve().parent.parent / "console/tools/tour.js"
 
 
 def furnish(cluster: Cluster, records: int) -> None:
-    """A function with a task for each partition has read it all and has dead letters, and a group has read none."""
+    """A function with a task for each partition has read it all, with dead letters and a shadow. A group has read none."""
     cluster.run("topic", "create", "payments", "--partitions", PARTITIONS)
     cluster.run("topic", "create", "alerts")
     (cluster.folder / "any.json").write_text("{}")
@@ -40,6 +40,7 @@ def furnish(cluster: Cluster, records: int) -> None:
     cluster.produce("payments", payments)
     cluster.run("function", "deploy", "velocity", GUESTS / "velocity.wasm", "--input", "payments", "--output", "alerts")
     cluster.run("group", "wait", "velocity", "--timeout", "30m")
+    cluster.run("function", "shadow", "velocity", "--set", "payments_max=2")
     cluster.settle()
 
 

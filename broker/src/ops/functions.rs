@@ -15,8 +15,10 @@ use cauce_proto::{
         ResumeFunctionResponse, RollBackFunctionRequest, RollBackFunctionResponse, VersionSwitch,
     },
 };
+use futures_util::{StreamExt, TryStreamExt, stream};
 use tokio::time::{sleep, timeout};
 
+use super::PAGES_AT_ONCE_MAX;
 use crate::{broker::Broker, retry::Retries};
 
 const ADOPTION_TIME_MAX: Duration = Duration::from_secs(120);
@@ -47,8 +49,9 @@ impl Broker {
         let versions = function.history.iter().chain([&*function]).map(version);
         let mut versions =
             Vec::from_iter(versions.map(|function| FunctionVersion { function: Some(function), switches: Vec::new() }));
-        for partition in 0..function.tasks.len() as u32 {
-            let mut switches = self.browse(&function, partition, What::Switches(Nothing {})).await?.switches;
+        let read = |partition| self.browse(&function, partition, What::Switches(Nothing {}));
+        let pages = stream::iter(0..function.tasks.len() as u32).map(read).buffered(PAGES_AT_ONCE_MAX);
+        for (partition, mut switches) in (0..).zip(pages.map_ok(|page| page.switches).try_collect::<Vec<_>>().await?) {
             for FunctionVersion { function: deployed, switches: listed } in &mut versions {
                 let offsets = deployed
                     .as_ref()

@@ -1,6 +1,9 @@
 //! Looking at a group's dead letters, and resolving them.
 
-use std::{cmp::Reverse, collections::BTreeMap};
+use std::{
+    cmp::Reverse,
+    collections::{BTreeMap, VecDeque},
+};
 
 use bytes::Bytes;
 use cauce_proto::{
@@ -12,8 +15,13 @@ use cauce_proto::{
         SummarizeDeadLettersRequest, SummarizeDeadLettersResponse,
     },
 };
+use futures_util::future::try_join_all;
+use prost::Message;
 
-use super::orders::{self, Address};
+use super::{
+    PAGES_AT_ONCE_MAX,
+    orders::{self, Address},
+};
 use crate::{
     broker::Broker,
     catalog::Group,
@@ -28,6 +36,8 @@ use crate::{
 /// How many causes a summary tells apart, and how many of those and of the discards it gives.
 const CAUSES_MAX: usize = 10_000;
 const LISTED_MAX: usize = 100;
+/// A list goes on to the next ledger until it has this much.
+const LIST_BYTES_MIN: usize = 64 << 10;
 
 /// Goes through the dead letters of one group, a page at a time.
 struct Scan {
@@ -36,6 +46,10 @@ struct Scan {
     bare: bool,
     /// The next ledger, and the place in it.
     at: (usize, Origin),
+    /// The first pages of the ledgers from there on. A function may have thousands, most of them empty.
+    ahead: VecDeque<Letters>,
+    /// How many to read next. It doubles until a ledger has a second page.
+    stride: usize,
 }
 
 impl Broker {
@@ -47,10 +61,11 @@ impl Broker {
                 parts.and_then(|(ledger, origin)| Some((u64::from_key(ledger)? as usize, Origin::from_key(origin)?)));
             scan.at = at.ok_or(Error::invalid("the page token is not one that was given: begin again with none"))?;
         }
-        let mut dead_letters = Vec::new();
-        while dead_letters.is_empty()
+        let (mut dead_letters, mut bytes) = (Vec::new(), 0);
+        while bytes < LIST_BYTES_MIN
             && let Some((_, page)) = scan.next(self).await?
         {
+            bytes += page.letters.iter().map(Message::encoded_len).sum::<usize>();
             dead_letters.extend(page.letters.into_iter().filter_map(|listed| listed.letter));
         }
         let token = || [(scan.at.0 as u64).to_key(), scan.at.1.to_key()].concat().into();
@@ -155,7 +170,7 @@ impl Broker {
         if let Some(partition) = filter.partition.filter(|_| ledgers[0].owner.is_none()) {
             ledgers = ledgers.get(partition as usize).copied().into_iter().collect();
         }
-        Ok(Scan { ledgers, filter, bare: true, at: Default::default() })
+        Ok(Scan { ledgers, filter, bare: true, at: Default::default(), ahead: VecDeque::new(), stride: 1 })
     }
 
     /// Makes an order of each page, and returns how many letters they found.
@@ -173,16 +188,30 @@ impl Broker {
 
 impl Scan {
     async fn next(&mut self, broker: &Broker) -> Result<Option<(Address, Letters)>> {
-        let Some(&ledger @ Address { store, owner }) = self.ledgers.get(self.at.0) else { return Ok(None) };
+        let Some(&ledger) = self.ledgers.get(self.at.0) else { return Ok(None) };
+        if self.ahead.is_empty() {
+            let places = [self.at.1].into_iter().chain(std::iter::repeat(Origin::default()));
+            let ledgers = self.ledgers[self.at.0..].iter().zip(places).take(self.stride);
+            let reads = Vec::from_iter(ledgers.map(|(&ledger, from)| self.read(broker, ledger, from)));
+            self.ahead = try_join_all(reads).await?.into();
+            self.stride = PAGES_AT_ONCE_MAX.min(2 * self.stride);
+        }
+        let page = self.ahead.pop_front().expect("a page was read");
+        match page.next {
+            Some(next) => (self.at.1, self.ahead, self.stride) = (next, VecDeque::new(), 1),
+            None => self.at = (self.at.0 + 1, Origin::default()),
+        }
+        Ok(Some((ledger, page)))
+    }
+
+    async fn read(&self, broker: &Broker, Address { store, owner }: Address, from: Origin) -> Result<Letters> {
         let request = LettersRequest {
             group: store,
             owner,
-            from: Some(self.at.1),
+            from: Some(from),
             filter: Some(self.filter.clone()),
             bare: self.bare,
         };
-        let page = broker.route(store, Call::Read, |target| broker.ask(target, request.clone())).await?;
-        self.at = page.next.map_or((self.at.0 + 1, Origin::default()), |next| (self.at.0, next));
-        Ok(Some((ledger, page)))
+        broker.route(store, Call::Read, |target| broker.ask(target, request.clone())).await
     }
 }

@@ -5,8 +5,10 @@ use cauce_proto::{
     internal::{LogChunk, browse_request::What},
     v1::{GetFunctionLogsRequest, GetFunctionLogsResponse, LogLine},
 };
+use futures_util::{StreamExt, TryFutureExt, TryStreamExt, stream};
 use prost::Message;
 
+use super::PAGES_AT_ONCE_MAX;
 use crate::{broker::Broker, ledger::PAGE_BYTES};
 
 impl Broker {
@@ -21,11 +23,13 @@ impl Broker {
         let (mut lines, mut bytes) = (Vec::new(), 0);
         // So that busy tasks cannot keep the same others from being read.
         let (count, first) = (serials.len(), fastrand::usize(..serials.len()));
-        'tasks: for partition in (first..first + count).map(|at| (at % count) as u32) {
-            let from = What::Logs(serials[partition as usize]);
-            for (serial, LogChunk { time, version, lines: texts, dropped }) in
-                self.browse(&function, partition, from).await?.logs
-            {
+        let places = Vec::from_iter((first..first + count).map(|at| ((at % count) as u32, serials[at % count])));
+        let read = |(partition, from)| {
+            self.browse(&function, partition, What::Logs(from)).map_ok(move |page| (partition, page.logs))
+        };
+        let mut pages = stream::iter(places).map(read).buffered(PAGES_AT_ONCE_MAX);
+        'tasks: while let Some((partition, chunks)) = pages.try_next().await? {
+            for (serial, LogChunk { time, version, lines: texts, dropped }) in chunks {
                 let texts =
                     texts.into_iter().map(|text| (text, 0)).chain((dropped > 0).then(|| (String::new(), dropped)));
                 for line in texts.map(|(text, dropped)| LogLine { time, partition, version, text, dropped }) {

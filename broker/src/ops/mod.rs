@@ -49,3 +49,6 @@ pub use offsets::{DeleteRecords, FindOffset, Found, Sought};
 pub use produce::Produce;
 pub use routes::{FindRoutes, Route};
 pub use topics::describe as describe_topic;
+
+/// How many of a function's tasks one call reads a page from at a time.
+const PAGES_AT_ONCE_MAX: usize = 16;

@@ -10,9 +10,13 @@ use cauce_proto::{
         PromoteShadowRequest, PromoteShadowResponse, Shadow, ShadowTask,
     },
 };
+use futures_util::{StreamExt, TryStreamExt, stream};
 use tokio::time::{Instant, sleep};
 
-use super::functions::{POLL_INTERVAL, describe};
+use super::{
+    PAGES_AT_ONCE_MAX,
+    functions::{POLL_INTERVAL, describe},
+};
 use crate::{broker::Broker, controller::shadow_of, task::add_comparison};
 
 /// How long each call waits for the shadow to have its state, and to have followed all that the function had done by then.
@@ -77,10 +81,9 @@ impl Broker {
     /// Also says whether every task's shadow has got within that time to where the task was when it was first asked.
     async fn survey_shadow(&self, function: &FunctionRecord, wait: Duration) -> Result<(Shadow, bool)> {
         let (candidate, deadline) = (shadow_of(function)?, Instant::now() + wait);
-        let (mut comparison, mut tasks, mut are_level) = (Comparison::default(), Vec::new(), true);
-        for partition in 0..function.tasks.len() as u32 {
+        let await_level = |partition| async move {
             let mut goal = None;
-            let (fork, progress) = loop {
+            loop {
                 let report = self.browse(function, partition, What::Shadow(Nothing {})).await?.shadow;
                 let is_current =
                     |it: &ShadowReport| it.fork.as_ref().is_some_and(|it| it.generation == candidate.revision);
@@ -89,14 +92,18 @@ impl Broker {
                 let is_level = progress.as_ref().is_some_and(|it| it.trail_next >= *goal.get_or_insert(fork.trail_end));
                 let has_stopped = fork.stopped.is_some() || progress.as_ref().is_some_and(|it| it.stopped.is_some());
                 if is_level || has_stopped || Instant::now() >= deadline {
-                    are_level &= is_level;
-                    break (fork, progress.unwrap_or_default());
+                    return Ok((partition, fork, progress.unwrap_or_default(), is_level));
                 }
                 sleep(POLL_INTERVAL).await;
                 if shadow_of(self.catalog().function(&function.name)?)?.revision > candidate.revision {
                     return Err(Error::new(Reason::NotFound, "another shadow has taken its place"));
                 }
-            };
+            }
+        };
+        let mut reports = stream::iter(0..function.tasks.len() as u32).map(await_level).buffered(PAGES_AT_ONCE_MAX);
+        let (mut comparison, mut tasks, mut are_level) = (Comparison::default(), Vec::new(), true);
+        while let Some((partition, fork, progress, is_level)) = reports.try_next().await? {
+            are_level &= is_level;
             let own = progress.comparison.unwrap_or_default();
             let (behind, stopped) = (fork.records.saturating_sub(own.inputs), progress.stopped.or(fork.stopped));
             tasks.push(ShadowTask { partition, fork_offsets: fork.offsets, behind, stopped });
