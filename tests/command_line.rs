@@ -3,13 +3,14 @@
 use std::{
     fs,
     io::{BufRead, BufReader, Write},
+    os::unix::fs::symlink,
     path::Path,
     process::{Command, Stdio},
 };
 
 use serde_json::json;
 
-use crate::cluster::{BINARY, Cluster, eventually, repository, succeeded};
+use crate::cluster::{BINARY, Cluster, eventually, guests, repository, succeeded};
 
 #[test]
 fn topics_get_their_defaults_and_are_spread_evenly() {
@@ -147,6 +148,22 @@ fn the_demo_runs_in_an_empty_home_and_leaves_other_folders_alone() {
     assert!(succeeded(first).contains("ALERT  2025-03-01T01:40:07  card-9001  4 payments within a minute, $796.00"));
     assert!(succeeded(second).contains(r#""alerts":5"#));
     assert!(String::from_utf8_lossy(&elsewhere.stderr).contains("left alone"));
+}
+
+#[test]
+fn the_readmes_short_run_prints_its_alert() {
+    let (dir, readme) = (tempfile::tempdir().unwrap(), fs::read_to_string(repository().join("README.md")).unwrap());
+    let section = readme.split_once("## A short run").unwrap().1;
+    let block = |kind| section.split_once(&format!("```{kind}\n")).unwrap().1.split_once("```").unwrap().0;
+    let target = dir.path().join("target");
+    fs::create_dir_all(target.join("release")).unwrap();
+    symlink(BINARY, target.join("release/cauce")).unwrap();
+    symlink(guests(), target.join("guests")).unwrap();
+    let script = format!("trap 'cauce dev down --dir .cauce/tour >&2' EXIT\n{}", block("sh"));
+    let mut bash = Command::new("bash");
+    let printed =
+        succeeded(bash.args(["-eu", "-c", &script]).current_dir(&dir).env("HOME", dir.path()).output().unwrap());
+    assert!(printed.ends_with(block("text")), "{printed}");
 }
 
 #[test]

@@ -21,6 +21,7 @@ use crate::{
     Context, Error, Reason, Result,
     backoff::Backoff,
     tls::Credentials,
+    unsent,
     v1::{Broker, DescribeClusterRequest, DescribeClusterResponse, Partition, cluster_client::ClusterClient},
 };
 
@@ -160,7 +161,7 @@ impl Client {
             let broker = self.shared.current.load(Ordering::Relaxed);
             let error = match attempt(self.channel(broker)).await {
                 Ok(response) => return Ok(response.into_inner()),
-                Err(status) => Error::from(status),
+                Err(status) => unsent::classify(status),
             };
             if error.is_transient() {
                 self.shared.current.store(self.after(broker), Ordering::Relaxed);
@@ -249,7 +250,7 @@ async fn greet(credentials: &Credentials, address: &str) -> Result<(String, Chan
     match ClusterClient::new(channel.clone()).describe_cluster(DescribeClusterRequest {}).await {
         Ok(cluster) => Ok((address.to_owned(), channel, cluster.into_inner())),
         Err(status) => {
-            let error = Error::from(status);
+            let error = unsent::classify(status);
             if error.is_refusal() {
                 return Err(error);
             }

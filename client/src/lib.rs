@@ -34,6 +34,7 @@ mod queue;
 mod schemas;
 mod security;
 mod tls;
+mod unsent;
 mod verdicts;
 
 pub use admin::{NewTopic, TopicChange};

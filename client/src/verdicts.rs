@@ -18,6 +18,7 @@ use crate::{
     groups::{milliseconds, to_message},
     limits::MODULE_MESSAGE_BYTES_MAX,
     partitioner::partition_for_key,
+    unsent,
     v1::{self, DecideRequest, DecideResponse, Partition, verdicts_client::VerdictsClient},
 };
 
@@ -90,7 +91,7 @@ impl Decider {
                     leader.store(verdict.get_ref().position.unwrap_or_default().leader, Ordering::Relaxed);
                     return Ok(verdict.into_inner());
                 }
-                Ok(Err(status)) => Error::from(status),
+                Ok(Err(status)) => unsent::classify(status),
                 Err(_) => Error::new(
                     Reason::OutcomeUnknown,
                     "the deadline has passed, and the event may or may not be stored",

@@ -3,6 +3,8 @@
 import { execFileSync } from "node:child_process";
 import { chromium } from "playwright-core";
 
+export const LOADED = "main:not(:has([aria-busy]))";
+
 /** It only ends a run that has failed. */
 const PATIENCE_MS = 60_000;
 
@@ -46,7 +48,7 @@ export async function visit(page, path) {
 }
 
 export async function loaded(page) {
-  await page.locator("main:not(:has([aria-busy]))").waitFor();
+  await page.locator(LOADED).waitFor();
 }
 
 /** The address of every page, for these things. */
