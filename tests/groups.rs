@@ -29,6 +29,9 @@ fn a_group_resumes_after_its_client_and_every_broker_and_shows_its_lag_with_no_m
         json!(["empty", 3, "no member is reading it"])
     );
     assert!(group["lag_ms"].as_u64() > Some(0));
+    let listed = cluster.run("group list");
+    let column = listed.lines().map(|line| line.split_whitespace().nth(5).unwrap());
+    assert!(matches!(Vec::from_iter(column)[..], ["LAG_MS", lag] if lag.parse::<u64>().is_ok()), "{listed}");
     assert_eq!(values(&cluster, "consume t --group g --until-end --from latest"), ["2", "3", "4"]);
     assert_eq!(values(&cluster, "consume t --group g --until-end"), [""; 0]);
     assert_eq!(values(&cluster, "consume t --group other --until-end").len(), 5);

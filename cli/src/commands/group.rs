@@ -130,7 +130,7 @@ async fn list(client: &Client, out: Output) -> Result<()> {
         value["dead_letters"] = progress.as_ref().map(|progress| progress.dead_letters).into();
         groups.push(value);
     }
-    let titles = ["NAME", "KIND", "TOPICS", "STATE", "LAG", "LAG_SECONDS", "DEAD_LETTERS"];
+    let titles = ["NAME", "KIND", "TOPICS", "STATE", "LAG", "LAG_MS", "DEAD_LETTERS"];
     out.list(&groups, titles, |group| titles.map(|title| cell(&group[title.to_lowercase()])))
 }
 
