@@ -14,6 +14,8 @@ const BALLAST: &str = "ballast";
 const BALLAST_BYTES_MAX: u64 = 16 << 20;
 /// How often the free bytes are reported while the state stays the same.
 const REPORT_INTERVAL: Duration = Duration::from_secs(1);
+/// A disk with this much to spare is measured only at that interval, not after each round: no broker writes so much meanwhile.
+const AMPLE_BYTES: u64 = 16 << 30;
 
 /// A disk at one moment. Sizes are in bytes.
 #[derive(Clone, Copy, Default)]
@@ -29,8 +31,8 @@ pub struct Reserve {
     dir: PathBuf,
     bytes: Option<u64>,
     state: DiskState,
-    /// The last state that was reported, and when.
-    reported: Option<(DiskState, Instant)>,
+    /// What was last reported, and when.
+    reported: Option<(Fill, Instant)>,
 }
 
 impl Reserve {
@@ -63,10 +65,14 @@ impl Reserve {
 
     /// The same, unless there is nothing new to say.
     pub fn news(&mut self) -> Option<Fill> {
-        let fill @ Fill { state, .. } = self.measure();
-        self.reported.take_if(|(last, at)| *last != state || at.elapsed() >= REPORT_INTERVAL);
+        self.reported.take_if(|(_, at)| at.elapsed() >= REPORT_INTERVAL);
+        if self.reported.is_some_and(|(last, _)| last.space.free.saturating_sub(last.reserve) > AMPLE_BYTES) {
+            return None;
+        }
+        let fill = self.measure();
+        self.reported.take_if(|(last, _)| last.state != fill.state);
         self.reported.is_none().then(|| {
-            self.reported = Some((state, Instant::now()));
+            self.reported = Some((fill, Instant::now()));
             fill
         })
     }

@@ -61,6 +61,22 @@ impl NewGroup {
     }
 }
 
+/// What to change about a group of outside clients. What is not set stays.
+#[derive(Clone, Debug)]
+pub struct GroupChange(AlterGroupRequest);
+
+impl GroupChange {
+    pub fn new(name: impl Into<String>) -> Self {
+        Self(AlterGroupRequest { name: name.into(), ..Default::default() })
+    }
+
+    /// Only a queue has them.
+    pub fn retries(mut self, retries: Retries) -> Self {
+        self.0.retries = Some(retries.0);
+        self
+    }
+}
+
 /// Where a group is to go on from.
 #[derive(Clone, Debug)]
 pub struct Reset(ResetGroupRequest);
@@ -106,9 +122,8 @@ impl Client {
         Ok(call!(self, IfUnchanged, GroupsClient.create_group(group.0))?.group.unwrap_or_default())
     }
 
-    pub async fn alter_queue(&self, name: &str, retries: Retries) -> Result<Group> {
-        let request = AlterGroupRequest { name: name.into(), retries: Some(retries.0) };
-        Ok(call!(self, Always, GroupsClient.alter_group(request))?.group.unwrap_or_default())
+    pub async fn alter_group(&self, change: GroupChange) -> Result<Group> {
+        Ok(call!(self, Always, GroupsClient.alter_group(change.0))?.group.unwrap_or_default())
     }
 
     pub async fn list_groups(&self) -> Result<Vec<Group>> {

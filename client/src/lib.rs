@@ -45,7 +45,7 @@ pub use client::Client;
 pub use consumer::{Consumer, Received, Start};
 pub use context::Context;
 pub use functions::Deployment;
-pub use groups::{NewGroup, Reset, Retries, to_message, to_record};
+pub use groups::{GroupChange, NewGroup, Reset, Retries, to_message, to_record};
 pub use member::{Member, MemberOptions};
 pub use payloads::Payloads;
 pub use producer::{Producer, ProducerOptions, Receipt, Stored};

@@ -8,6 +8,7 @@ mod group;
 mod host;
 mod membership;
 mod message;
+mod notices;
 mod peers;
 mod snapshot;
 mod tail;
@@ -18,6 +19,7 @@ pub use action::{Action, CatchUp, Leadership};
 pub use host::{Host, NotLeader};
 pub use membership::{Aim, KIND_MEMBERSHIP, Membership, ReplicaId, Standing, broker_of, replica_id};
 pub use message::{BadMessage, Message};
+pub use notices::Notices;
 pub use snapshot::{Position, Remains, Snapshot};
 
 /// A group's id is also its log's.

@@ -112,6 +112,8 @@ impl Journal {
             // After a kill, the rounds that are about to be trusted may be only in the page cache.
             file.sync()?;
             let bytes = file.read(0, size as usize)?;
+            // Read or written in one go, it is cached in large pages, and each round would pay for a whole one.
+            file.evict(0..size);
             let starts = (BLOCK_BYTES..bytes.len()).step_by(BLOCK_BYTES);
             frames.extend(starts.filter_map(|position| Frame::at(&bytes, position, salt as u32)));
         }

@@ -5,7 +5,7 @@
 //! "i" | period u64 | id's hash -> offset u64 | append time i64
 //! ```
 
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc};
 
 use bytes::{Buf, Bytes};
 use cauce_proto::{
@@ -27,6 +27,8 @@ const HEADER: u8 = b'h';
 const IDS: u8 = b'i';
 /// Ids are kept this much longer than their window, in case this broker's clock is ahead of the next leader's.
 const GRACE_MS: i64 = 60 * 60 * 1000;
+/// Fewer ids than this wait in memory for the next [save](Index::save). If they are lost, the log is read again.
+const UNWRITTEN_MAX: usize = 256;
 
 pub struct Index {
     database: Arc<Database>,
@@ -34,6 +36,8 @@ pub struct Index {
     /// Its version is 0 until it has been read. It may have been [moved on](Self::next_read) since it was written.
     header: IdIndex,
     written: u64,
+    /// The ids of the entries after that.
+    unwritten: BTreeMap<Bytes, Bytes>,
     /// Ids from before this time are of no use.
     kept_from: i64,
     period_ms: i64,
@@ -41,7 +45,8 @@ pub struct Index {
 
 impl Index {
     pub fn new(database: Arc<Database>, generation: Generation) -> Self {
-        Self { database, generation, header: IdIndex::default(), written: 0, kept_from: 0, period_ms: 0 }
+        let (header, unwritten) = Default::default();
+        Self { database, generation, header, written: 0, unwritten, kept_from: 0, period_ms: 0 }
     }
 
     /// Reads the header if need be, and deletes what has passed the window.
@@ -63,14 +68,15 @@ impl Index {
         let mut header = self.header.clone();
         for period in header.periods.extract_if(.., |period| period.last < self.kept_from) {
             let keys = keys_under(&key(IDS, &[&period.number.to_be_bytes()]));
+            self.unwritten.retain(|key, _| !keys.contains(key));
             self.database.erase_range(self.generation, keys).map_err(Error::internal)?;
         }
-        if header != self.header { self.write(header, Vec::new()) } else { Ok(()) }
+        if header != self.header { self.write(header) } else { Ok(()) }
     }
 
-    /// Notes how far it has been [moved on](Self::next_read), so that a restart does not read that again.
+    /// Writes what it has only in memory, so that a restart does not read that again.
     pub fn save(&mut self) -> Result<()> {
-        if self.header.indexed > self.written { self.write(self.header.clone(), Vec::new()) } else { Ok(()) }
+        if self.header.indexed > self.written { self.write(self.header.clone()) } else { Ok(()) }
     }
 
     /// Where the log must be read from, unless the index has all that has been applied.
@@ -105,15 +111,20 @@ impl Index {
                 |number| [(envelope.offset + u64::from(number)).to_be_bytes(), time.to_be_bytes()].concat().into();
             pairs.extend(tags::read(&ids).map(|(number, hash)| (id_key(period, &hash), value(number))));
         }
-        self.write(header, pairs)
+        self.unwritten.extend(pairs);
+        self.header = header;
+        if self.unwritten.len() < UNWRITTEN_MAX { Ok(()) } else { self.write(self.header.clone()) }
     }
 
     /// The offset of the record that was last appended with this id, unless that was before `since`.
     pub fn find(&self, hash: &IdHash, since: i64) -> Result<Option<u64>> {
         for &period in self.header.periods.iter().rev().filter(|period| period.last >= since) {
-            if let Some(mut found) =
-                self.database.get(self.generation, &id_key(period, hash)).map_err(Error::internal)?
-            {
+            let key = id_key(period, hash);
+            let found = match self.unwritten.get(&key) {
+                Some(found) => Some(found.clone()),
+                None => self.database.get(self.generation, &key).map_err(Error::internal)?,
+            };
+            if let Some(mut found) = found {
                 let (offset, time) =
                     (found.try_get_u64().map_err(Error::internal)?, found.try_get_i64().map_err(Error::internal)?);
                 return Ok((time >= since).then_some(offset));
@@ -122,10 +133,12 @@ impl Index {
         Ok(None)
     }
 
-    fn write(&mut self, header: IdIndex, mut pairs: Vec<(Bytes, Bytes)>) -> Result<()> {
+    fn write(&mut self, header: IdIndex) -> Result<()> {
+        let mut pairs = Vec::from_iter(self.unwritten.clone());
         pairs.push((key(HEADER, &[]), header.encode_to_vec().into()));
         self.database.import(self.generation, &pairs).map_err(Error::internal)?;
         (self.written, self.header) = (header.indexed, header);
+        self.unwritten.clear();
         Ok(())
     }
 }

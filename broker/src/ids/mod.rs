@@ -148,13 +148,17 @@ impl Broker {
         let (progress, window_ms, now) = (replica.progress()?, topic.id_window_ms, self.platform.clock.now());
         let (reader, read, chunk_bytes) =
             (self.reader.clone(), self.entry_reader(group, replica), self.platform.tuning.chunk_bytes);
+        let (recent, index_end) = (replica.recent.clone(), progress.applied + 1);
+        let read = move |seek| {
+            recent.read(seek, index_end, chunk_bytes).map_or_else(|| read(seek, index_end, chunk_bytes), Ok)
+        };
         let mut index = gate.index.clone().lock_owned().await;
         let mut step = move || {
             let next_read =
                 |index: &mut Index| index.next_read(progress, reader.extent(group).unwrap_or_default().discarded);
             index.prepare(now, window_ms)?;
             if let Some(seek) = next_read(&mut index) {
-                index.add(&read(seek, progress.applied + 1, chunk_bytes)?, progress.applied)?;
+                index.add(&read(seek)?, progress.applied)?;
             }
             next_read(&mut index).is_none().then(|| consult(&mut index, now.saturating_sub(window_ms))).transpose()
         };

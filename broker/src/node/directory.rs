@@ -12,6 +12,7 @@ use cauce_storage::Seek;
 use parking_lot::RwLock;
 use tokio::sync::watch;
 
+use super::recent::Recent;
 use crate::{catalog::Catalog, partition::Bounds, store::Store};
 
 #[derive(Default)]
@@ -34,6 +35,7 @@ pub struct Directory {
 pub struct Published {
     pub leadership: watch::Receiver<Leadership>,
     pub progress: watch::Receiver<Progress>,
+    pub recent: Arc<Recent>,
     /// Absent for a partition.
     pub store: Option<Arc<Store>>,
     /// Of its log.

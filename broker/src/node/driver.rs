@@ -11,20 +11,20 @@ use std::{
 };
 
 use anyhow::{Context, Result};
-use cauce_replication::{APPEND_BYTES_MAX, CatchUp, GroupId, TICK};
+use cauce_replication::{APPEND_BYTES_MAX, CatchUp, GroupId, Notices, TICK};
 use cauce_storage::{Disk, Op, Reader, Seek, Storage};
 use futures_util::stream::FuturesUnordered;
 use tokio::{
     runtime,
     sync::{mpsc, oneshot},
-    time::{MissedTickBehavior, interval, timeout},
+    time::{Instant, MissedTickBehavior, interval, timeout},
 };
 
 use super::{
     Io, Node, NodeHandle,
     handle::{Event, Inbox},
 };
-use crate::{platform::Platform, pools::blocking, reserve::Reserve, store::Checkpointer};
+use crate::{ledger::due, platform::Platform, pools::blocking, reserve::Reserve, store::Checkpointer};
 
 /// How long the disk must be quiet before the last round is sealed.
 pub const SEAL_DELAY: Duration = Duration::from_millis(100);
@@ -53,8 +53,8 @@ impl Loops {
         let checkpointer = Checkpointer::new(node.database.clone(), node.directory.clone(), kept_bytes_max);
         let (events, pool, reader) = (handle.events.clone(), runtime::Handle::current(), storage.reader());
         let disk = DiskLoop { storage, reserve, requests, events: events.clone(), pool: pool.clone() };
-        let (platform, leavers) = (platform.clone(), Vec::new());
-        let raft = RaftLoop { node, inbox, platform, reader, writes, nudges, events, pool, leavers };
+        let (platform, notices, leavers) = (platform.clone(), Notices::default(), Vec::new());
+        let raft = RaftLoop { node, inbox, platform, reader, writes, nudges, events, pool, notices, leavers };
         (Self { raft, disk, checkpointer, nudged }, handle)
     }
 
@@ -87,6 +87,7 @@ pub struct RaftLoop {
     events: mpsc::Sender<Event>,
     /// For reads, which block.
     pool: runtime::Handle,
+    notices: Notices,
     leavers: Vec<oneshot::Sender<()>>,
 }
 
@@ -105,6 +106,7 @@ impl RaftLoop {
             let has_room = self.node.host.bytes_unwritten() < budget.unwritten && backlog < budget.write_back;
             tokio::select! {
                 _ = ticks.tick() => self.node.tick(),
+                Some(()) = due(self.notices.due_at().map(Instant::from_std)) => {}
                 _ = self.inbox.events.recv_many(&mut events, BURST_MAX) => {}
                 _ = self.inbox.appends.recv_many(&mut appends, BURST_MAX), if has_room => {}
                 _ = self.inbox.proposals.recv_many(&mut proposals, BURST_MAX), if has_room => {}
@@ -152,7 +154,7 @@ impl RaftLoop {
                 Io::Read(read) => self.read(read),
             }
         }
-        self.platform.network.send(outgoing, self.node.condition());
+        self.platform.network.send(self.notices.sift(outgoing, Instant::now().into_std()), self.node.condition());
         if self.node.host.has_left() {
             self.leavers.clear();
         }

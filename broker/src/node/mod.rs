@@ -7,6 +7,7 @@ mod directory;
 pub mod driver;
 mod handle;
 mod machine;
+mod recent;
 pub mod recovery;
 mod replica;
 mod roster;

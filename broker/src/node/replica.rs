@@ -1,6 +1,6 @@
 //! One group on this broker: the state that its entries build, and the callers who wait on it.
 
-use std::{collections::VecDeque, mem};
+use std::{collections::VecDeque, mem, sync::Arc};
 
 use bytes::Bytes;
 use cauce_proto::{
@@ -13,7 +13,7 @@ use cauce_storage::{Checkpoint, ENTRY_BYTES_MAX, Entry, Envelope, Op, Settings};
 use prost::Message;
 use tokio::sync::watch;
 
-use super::{Capture, Directory, Draft, Machine, Progress, Proposal, Published, Reply};
+use super::{Capture, Directory, Draft, Machine, Progress, Proposal, Published, Reply, recent::Recent};
 use crate::{
     kind,
     partition::Admission,
@@ -40,6 +40,7 @@ pub struct Replica {
     applied: u64,
     leadership: watch::Sender<Leadership>,
     progress: watch::Sender<Progress>,
+    recent: Arc<Recent>,
     /// By index. Proposers bound it: each holds a share of the memory budget or has a window.
     waiters: VecDeque<Waiter>,
     /// Decided, and waiting only for the effects to be published.
@@ -83,9 +84,14 @@ impl Replica {
     ) -> Self {
         let leadership = watch::Sender::new(Leadership::default());
         let progress = watch::Sender::new(Progress { applied, bounds: machine.bounds() });
-        let (store, generation) = (machine.store().cloned(), log.generation);
-        let published =
-            Published { leadership: leadership.subscribe(), progress: progress.subscribe(), store, generation };
+        let (store, generation, recent) = (machine.store().cloned(), log.generation, Arc::<Recent>::default());
+        let published = Published {
+            leadership: leadership.subscribe(),
+            progress: progress.subscribe(),
+            recent: recent.clone(),
+            store,
+            generation,
+        };
         directory.insert(group, published);
         Self {
             group,
@@ -96,6 +102,7 @@ impl Replica {
             applied,
             leadership,
             progress,
+            recent,
             waiters: VecDeque::new(),
             answers: Vec::new(),
             confirmations: VecDeque::new(),
@@ -223,6 +230,9 @@ impl Replica {
                 written.extend(patch);
             }
         }
+        if matches!(self.machine, Machine::Partition { proposed: Some(_), .. }) {
+            self.recent.extend(entries);
+        }
         Ok(written)
     }
 
@@ -247,6 +257,7 @@ impl Replica {
     }
 
     pub fn tick(&mut self, host: &mut Host) {
+        self.recent.clear();
         self.marks.iter_mut().for_each(|mark| mark.ticks += 1);
         self.marks.pop_front_if(|mark| mark.ticks > MARK_TICKS_MAX);
         if self.waiters.is_empty() && self.confirmations.is_empty() {

@@ -1,6 +1,6 @@
 //! How far behind a group is, and waiting until it is not.
 
-use std::{collections::BTreeMap, ops::Range, time::Duration};
+use std::{collections::BTreeMap, ops::Range};
 
 use cauce_proto::{
     Error, Reason, Result,
@@ -18,9 +18,6 @@ use crate::{
     catalog::{Catalog, Group},
     ledger::Place,
 };
-
-const WAIT_MS_DEFAULT: u64 = 60_000;
-const WAIT_MS_MAX: u64 = 24 * 60 * 60_000;
 
 /// What a wait is for. It is fixed as early as it can be, so that a steady stream cannot keep the wait going.
 #[derive(Default)]
@@ -46,11 +43,7 @@ impl Broker {
     }
 
     pub async fn wait_for_group(&self, request: WaitForGroupRequest) -> Result<WaitForGroupResponse> {
-        let limit = Duration::from_millis(if request.timeout_ms == 0 {
-            WAIT_MS_DEFAULT
-        } else {
-            request.timeout_ms.min(WAIT_MS_MAX)
-        });
+        let limit = super::long_wait(request.timeout_ms);
         let (mut goal, mut obstacle) = (Goal::default(), "it has not answered yet".to_owned());
         let waiting = async {
             loop {

@@ -37,6 +37,8 @@ mod users;
 mod verdicts;
 mod verify;
 
+use std::time::Duration;
+
 pub use groups::describe as describe_group;
 pub use lag::progress_of;
 pub use orders::{Address, addresses};
@@ -52,3 +54,10 @@ pub use topics::describe as describe_topic;
 
 /// How many of a function's tasks one call reads a page from at a time.
 const PAGES_AT_ONCE_MAX: usize = 16;
+const WAIT_DEFAULT: Duration = Duration::from_mins(1);
+const WAIT_MAX: Duration = Duration::from_hours(24);
+
+/// How long a call waits for a group or the cluster to get somewhere, given what its request says.
+fn long_wait(ms: u64) -> Duration {
+    if ms == 0 { WAIT_DEFAULT } else { Duration::from_millis(ms).min(WAIT_MAX) }
+}

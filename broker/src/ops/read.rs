@@ -86,7 +86,10 @@ impl Broker {
         }
         let (offset, room) = (offset.max(local_start), room().await?);
         let seek = time.map_or(Seek::Offset(offset), |time| Seek::Time { time, offset });
-        let entries = self.read_batches(group, replica, progress, seek, bytes_max).await?;
+        let entries = match replica.recent.read(seek, progress.applied + 1, bytes_max) {
+            Some(recent) => recent.into_iter().filter(|entry| entry.envelope.kind == kind::BATCH).collect(),
+            None => self.read_batches(group, replica, progress, seek, bytes_max).await?,
+        };
         Ok((replica.progress()?.bounds.local_start <= offset).then_some((entries, room)))
     }
 }

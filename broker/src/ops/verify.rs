@@ -37,8 +37,6 @@ use crate::{
     store::key_after,
 };
 
-const WAIT_MS_DEFAULT: u64 = 60_000;
-const WAIT_MS_MAX: u64 = 24 * 60 * 60_000;
 /// How long a broker that does not answer is waited for.
 const ABSENCE_MAX: Duration = Duration::from_secs(3);
 const RETRY_DELAY: Duration = Duration::from_millis(200);
@@ -61,11 +59,7 @@ impl From<Error> for Finding {
 
 impl Broker {
     pub async fn verify_cluster(&self, request: VerifyClusterRequest) -> Result<VerifyClusterResponse> {
-        let wait = Duration::from_millis(if request.wait_ms == 0 {
-            WAIT_MS_DEFAULT
-        } else {
-            request.wait_ms.min(WAIT_MS_MAX)
-        });
+        let wait = super::long_wait(request.wait_ms);
         let (mut waited, mut outcomes) = (Duration::ZERO, BTreeMap::<GroupId, Result<u64, Finding>>::new());
         loop {
             let began = Instant::now();

@@ -19,9 +19,6 @@ use sink::Sink;
 
 use crate::output::progress_bar;
 
-/// Well behind the brokers' own guests, should it share their machine.
-const NICENESS: i32 = 15;
-
 /// An output waits for its twin until the partition ends, or until this many are waiting and time has passed it.
 const UNMATCHED_MAX: usize = 200_000;
 
@@ -66,7 +63,7 @@ impl Backtest {
 
     /// It blocks between its fetches.
     pub async fn run(mut self) -> Result<Outcome> {
-        let _not_allowed = rustix::process::nice(NICENESS);
+        yield_processor();
         let bar = progress_bar(Some(self.history.count()), "records");
         for partition in 0..self.history.partitions() {
             self.run_partition(partition, &bar).await.with_context(|| format!("in partition {partition}"))?;
@@ -178,5 +175,17 @@ impl Backtest {
             let [before, after] = pair.map(|record| record.map(output));
             note_difference(comparison, Difference { partition, before, after, ..Difference::default() });
         }
+    }
+}
+
+/// Leaves this thread only the time that nothing else wants, should it share a machine with brokers. With mere niceness, they would
+/// still wait for its time slices to end.
+#[allow(unsafe_code)]
+fn yield_processor() {
+    let _not_allowed = rustix::process::nice(19);
+    #[cfg(target_os = "linux")]
+    // SAFETY: all zeros are a valid `sched_param`, which the call only reads.
+    unsafe {
+        libc::sched_setscheduler(0, libc::SCHED_IDLE, &std::mem::zeroed());
     }
 }

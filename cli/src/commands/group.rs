@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use bytesize::ByteSize;
 use cauce_client::{
-    Client, NewGroup, Reset, Start,
+    Client, GroupChange, NewGroup, Reset, Start,
     v1::{DescribeGroupResponse, Group, GroupKind, GroupState, RetryPolicy, StateChoice},
 };
 use serde_json::{Value, json};
@@ -94,7 +94,8 @@ pub async fn run(command: Command, target: &Target, out: Output) -> Result<()> {
             report("Created", target.connect().await?.create_group(group.from(from.into())).await?)
         }
         Command::Alter { name, retries } => {
-            report("Altered", target.connect().await?.alter_queue(&name, retries.into()).await?)
+            let change = GroupChange::new(name).retries(retries.into());
+            report("Altered", target.connect().await?.alter_group(change).await?)
         }
         Command::List => list(&target.connect().await?, out).await,
         Command::Describe { name } => {
