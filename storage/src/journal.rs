@@ -7,6 +7,9 @@
 //! round = checksum u32 | size u32 | generation u64 | sequence u64 | changes, as protobuf | zeros to a whole block
 //! ```
 //! The checksum is mixed with a number from the preamble, so that no user's record can pass for a round.
+//!
+//! A *seal* has that form too, and says how many rounds the generation has synced. It takes the place of the other file's first round, so
+//! that no damage to one file can make the journal look shorter than that.
 
 use std::path::Path;
 
@@ -19,8 +22,10 @@ use crate::{Access, Checkpoint, Disk, Error, LogId, Result, Settings, disk::File
 const PREAMBLE: Preamble<2> = Preamble { magic: *b"CAUCEJNL", version: 1 };
 pub(crate) const NAMES: [&str; 2] = ["journal-0", "journal-1"];
 const HEADER_BYTES: usize = 24;
-/// Disks tear and lose whole blocks. So rounds share none: a bad one must not take a round together with its seal.
+/// Disks tear and lose whole blocks. So rounds share none: a torn one must not take an earlier one with it.
 const BLOCK_BYTES: usize = 4096;
+/// A journal that is never quiet is sealed after a generation's first round, and then after this many.
+const UNSEALED_ROUNDS_MAX: u64 = 512;
 
 #[derive(Clone, PartialEq, Message)]
 pub(crate) struct Round {
@@ -65,7 +70,6 @@ pub(crate) struct SegmentCopy {
 }
 
 pub(crate) struct Journal {
-    /// Generation `g` is in `files[g % 2]`.
     files: [File; 2],
     salt: u32,
     /// The size that the files were given.
@@ -95,15 +99,15 @@ impl Journal {
     ///
     /// | Found | Meaning | Done |
     /// |---|---|---|
-    /// | a bad round, and no later one | a torn write, never acknowledged | dropped |
-    /// | a bad round, and a later one in either file | it was sealed, so it had been synced | [`Error::Damaged`] |
+    /// | a bad round, and no later one or seal | a torn write, never acknowledged | dropped |
+    /// | a bad round, and a later one or a seal | it had been synced | [`Error::Damaged`] |
     /// | no first round in either file | | [`Error::Damaged`] |
     /// | a file that is shorter than it was made | | [`Error::Damaged`] |
     pub fn open(disk: &dyn Disk, dir: &Path) -> Result<(Self, Vec<Change>)> {
         open_files(disk, dir, Access::Read)?; // Opening to write would hide that one is missing.
         let files = open_files(disk, dir, Access::Write)?;
-        let (mut frames, mut salt, mut capacity) = (Vec::new(), 0, 0);
-        for file in &files {
+        let (mut frames, mut salt, mut capacity) = ([Vec::new(), Vec::new()], 0, 0);
+        for (file, frames) in files.iter().zip(&mut frames) {
             [salt, capacity] = PREAMBLE.read(file)?;
             let size = file.size()?;
             if size < capacity {
@@ -118,11 +122,13 @@ impl Journal {
             frames.extend(starts.filter_map(|position| Frame::at(&bytes, position, salt as u32)));
         }
 
-        let generation = frames.iter().map(|frame| frame.generation).max();
+        let generation = frames.iter().flatten().map(|frame| frame.generation).max();
         let generation = generation.ok_or_else(|| files[0].damaged(0, "the journal has no whole round"))?;
-        let file = &files[generation as usize % 2];
+        frames.iter_mut().for_each(|frames| frames.retain(|frame| frame.generation == generation));
+        let (file, rounds, seal) =
+            (&files[turn(generation)], &frames[turn(generation)], frames[turn(generation + 1)].first());
         let (mut changes, mut position) = (Vec::new(), BLOCK_BYTES);
-        for (sequence, frame) in frames.into_iter().filter(|frame| frame.generation == generation).enumerate() {
+        for (sequence, frame) in rounds.iter().enumerate() {
             let damaged = || file.damaged(position as u64, "a round that had been synced fails its checksum");
             if frame.sequence != sequence as u64 {
                 return Err(damaged());
@@ -130,6 +136,11 @@ impl Journal {
             let size = frame.body.len();
             changes.extend(Round::decode(&frame.body[..]).map_err(|_| damaged())?.changes);
             position += (HEADER_BYTES + size).next_multiple_of(BLOCK_BYTES);
+        }
+        if seal.is_some_and(|seal| {
+            seal.body[..].first_chunk().is_none_or(|&count| u64::from_le_bytes(count) > rounds.len() as u64)
+        }) {
+            return Err(file.damaged(position as u64, "a round that had been sealed is missing"));
         }
         Ok((
             Self { files, salt: salt as u32, capacity, position_end: 0, generation, sequence_next: 0, position: 0 },
@@ -143,29 +154,30 @@ impl Journal {
 
     pub fn has_room_for(&self, round: &Round) -> bool {
         let size = (HEADER_BYTES + round.encoded_len()).next_multiple_of(BLOCK_BYTES);
-        // One more block is kept for the empty round that may seal this one.
-        self.position + (size + BLOCK_BYTES) as u64 <= self.position_end
+        self.position + size as u64 <= self.position_end
     }
 
     /// Writes a round and syncs it.
     pub fn append(&mut self, round: &Round) -> Result<()> {
-        let size = HEADER_BYTES + round.encoded_len();
-        let mut bytes = Vec::with_capacity(size.next_multiple_of(BLOCK_BYTES));
-        bytes.put_u32_le(0);
-        bytes.put_u32_le(size as u32);
-        bytes.put_u64_le(self.generation);
-        bytes.put_u64_le(self.sequence_next);
-        round.encode(&mut bytes).expect("a vector grows as needed");
-        let checksum = crc_fast::crc32_iscsi(&bytes[4..]) ^ self.salt;
-        bytes[..4].copy_from_slice(&checksum.to_le_bytes());
-        bytes.resize(size.next_multiple_of(BLOCK_BYTES), 0);
-
-        let file = &self.files[self.generation as usize % 2];
+        let bytes = self.frame(self.sequence_next, round.encoded_len(), |bytes| {
+            round.encode(bytes).expect("a vector grows as needed")
+        });
+        let file = &self.files[turn(self.generation)];
         file.write(self.position, &[&bytes])?;
         file.sync()?;
         self.position += bytes.len() as u64;
         self.sequence_next += 1;
-        Ok(())
+        if self.sequence_next % UNSEALED_ROUNDS_MAX == 1 { self.seal() } else { Ok(()) }
+    }
+
+    /// From now on, damage to the rounds so far is not taken for a torn write.
+    pub fn seal(&self) -> Result<()> {
+        let file = &self.files[turn(self.generation + 1)];
+        file.write(
+            BLOCK_BYTES as u64,
+            &[&self.frame(0, size_of::<u64>(), |bytes| bytes.put_u64_le(self.sequence_next))],
+        )?;
+        file.sync()
     }
 
     /// Begins the next generation, in the other file. Every segment must have been synced.
@@ -175,6 +187,25 @@ impl Journal {
         self.position_end = self.capacity.max(2 * self.position);
         Ok(())
     }
+
+    fn frame(&self, sequence: u64, body_bytes: usize, put_body: impl FnOnce(&mut Vec<u8>)) -> Vec<u8> {
+        let size = HEADER_BYTES + body_bytes;
+        let mut bytes = Vec::with_capacity(size.next_multiple_of(BLOCK_BYTES));
+        bytes.put_u32_le(0);
+        bytes.put_u32_le(size as u32);
+        bytes.put_u64_le(self.generation);
+        bytes.put_u64_le(sequence);
+        put_body(&mut bytes);
+        let checksum = crc_fast::crc32_iscsi(&bytes[4..]) ^ self.salt;
+        bytes[..4].copy_from_slice(&checksum.to_le_bytes());
+        bytes.resize(size.next_multiple_of(BLOCK_BYTES), 0);
+        bytes
+    }
+}
+
+/// Which file has a generation's rounds.
+fn turn(generation: u64) -> usize {
+    generation as usize % 2
 }
 
 fn open_files(disk: &dyn Disk, dir: &Path, access: Access) -> Result<[File; 2]> {
@@ -182,7 +213,7 @@ fn open_files(disk: &dyn Disk, dir: &Path, access: Access) -> Result<[File; 2]> 
     Ok([even?, odd?])
 }
 
-/// A whole round, of any generation.
+/// A whole round or seal, of any generation.
 struct Frame {
     generation: u64,
     sequence: u64,

@@ -45,8 +45,9 @@ impl Log {
         let mut log = Self::new(id, state, shelf);
         match log.recover_segments(&copies) {
             Ok(segments) => {
-                let Settings { generation, floor, sealed, .. } = log.state.settings;
-                log.shelf.set(id, Some(Shelved { generation, segments, floor, sealed, commit: log.state.commit }));
+                let (Settings { generation, floor, sealed, offset_sealed, .. }, commit) =
+                    (log.state.settings.clone(), log.state.commit);
+                log.shelf.set(id, Some(Shelved { generation, segments, floor, sealed, offset_sealed, commit }));
                 (log.bytes_unsynced, log.name_unsynced) = (true, !copies.is_empty());
             }
             Err(damage) if damage.is_damage() => {
@@ -233,8 +234,11 @@ impl Log {
 
     /// Tells other threads what they may rely on, once the journal has it.
     pub fn publish_marks(&self) {
-        let (Settings { floor, sealed, .. }, commit) = (&self.state.settings, self.state.commit);
-        self.shelf.edit(self.id, |shelved| (shelved.floor, shelved.sealed, shelved.commit) = (*floor, *sealed, commit));
+        let Settings { floor, sealed, offset_sealed, .. } = self.state.settings;
+        self.shelf.edit(self.id, |shelved| {
+            (shelved.floor, shelved.sealed, shelved.offset_sealed, shelved.commit) =
+                (floor, sealed, offset_sealed, self.state.commit);
+        });
     }
 
     fn new(id: LogId, state: LogState, shelf: Arc<Shelf>) -> Self {

@@ -60,12 +60,15 @@ impl Reader {
         self.0.view(log, Shelved::extent)
     }
 
-    /// The last index of the sealed segments that hold nothing from `offset` on, or 0. It touches only memory.
+    /// The last index of the sealed segments that have never held anything from `offset` on, or 0. It touches only memory.
     pub fn sealed_before(&self, log: LogId, offset: u64) -> u64 {
-        let last = |Shelved { segments, sealed, .. }: &Shelved| {
-            let count =
-                segments.partition_point(|segment| segment.end.offset <= offset && segment.start.index <= *sealed);
-            segments[..count].last().map(|last| last.end.index - 1)
+        let last = |Shelved { segments, sealed, offset_sealed, .. }: &Shelved| {
+            // Compaction may have taken a segment's last records, and left entries that still matter.
+            let ends = segments.iter().skip(1).map(|next| next.start.offset).chain([*offset_sealed]);
+            let is_before = |&(segment, end): &(&Segment, u64)| {
+                end.max(segment.end.offset) <= offset && segment.start.index <= *sealed
+            };
+            segments.iter().zip(ends).take_while(is_before).last().map(|(last, _)| last.end.index - 1)
         };
         self.0.view(log, last).flatten().unwrap_or(0)
     }

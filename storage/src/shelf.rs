@@ -21,9 +21,10 @@ pub(crate) struct Shelved {
     pub generation: u64,
     /// Oldest first, as far as they have been written. Each begins where the one before it ends.
     pub segments: Vec<Segment>,
-    /// These three are as the journal has them on disk.
+    /// The rest is as the journal has it on disk.
     pub floor: u64,
     pub sealed: u64,
+    pub offset_sealed: u64,
     pub commit: u64,
 }
 

@@ -14,7 +14,7 @@ use parking_lot::{Mutex, MutexGuard};
 use crate::{Access, Disk, DiskFile, Space};
 
 const SECTOR_BYTES: usize = 512;
-const UNLIMITED_BYTES: u64 = 1 << 40;
+const UNLIMITED_BYTES: u64 = 8 << 30;
 
 /// Clones share one disk. Paths are absolute.
 #[derive(Clone, Default)]

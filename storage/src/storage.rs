@@ -63,7 +63,7 @@ pub struct Storage {
     logs: BTreeMap<LogId, Log>,
     /// The logs that the round in progress has changed or removed.
     touched: BTreeSet<LogId>,
-    /// Whether the last round that changed anything has been followed by another.
+    /// Whether the last round has been sealed.
     sealed: bool,
     failed: bool,
     garbage: Vec<PathBuf>,
@@ -127,12 +127,12 @@ impl Storage {
         })
     }
 
-    /// Follows the last round with an empty one, so that later damage to it is not taken for a torn write.
+    /// Vouches for the rounds so far, so that later damage to the last ones is not taken for a torn write.
     /// Call it when there has been nothing to write for a moment.
     pub fn seal(&mut self) -> Result<()> {
         self.unless_failed(|storage| match mem::replace(&mut storage.sealed, true) {
             true => Ok(()),
-            false => storage.journal.append(&Round::default()),
+            false => storage.journal.seal(),
         })
     }
 

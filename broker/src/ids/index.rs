@@ -74,6 +74,11 @@ impl Index {
         if header != self.header { self.write(header) } else { Ok(()) }
     }
 
+    /// The last entry whose ids are in RocksDB, as far as is known.
+    pub fn written(&self) -> u64 {
+        self.written
+    }
+
     /// Writes what it has only in memory, so that a restart does not read that again.
     pub fn save(&mut self) -> Result<()> {
         if self.header.indexed > self.written { self.write(self.header.clone()) } else { Ok(()) }
@@ -145,4 +150,54 @@ impl Index {
 
 fn id_key(period: IdPeriod, hash: &IdHash) -> Bytes {
     key(IDS, &[&period.number.to_be_bytes(), hash])
+}
+
+#[cfg(test)]
+mod tests {
+    use cauce_storage::Envelope;
+
+    use super::*;
+    use crate::{ids::push_id, partition::Bounds, store::Rocks};
+
+    const HOUR: i64 = 60 * 60 * 1000;
+
+    /// Entry `n` is appended in hour `n`, and has one record, whose offset and id are `n` too.
+    fn entry(number: u64) -> Entry {
+        let mut ids = Vec::new();
+        push_id(&mut ids, 0, &number.to_be_bytes());
+        let tags = BatchTags { ids: ids.into(), ..BatchTags::default() }.encode_to_vec().into();
+        let (kind, append_time) = (kind::BATCH, number as i64 * HOUR);
+        let envelope = Envelope { kind, append_time, offset: number, offset_count: 1, tags, ..Envelope::default() };
+        Entry { index: number, term: 1, envelope, payload: Bytes::new() }
+    }
+
+    fn known(index: &Index, since: i64) -> Vec<u64> {
+        let hash = |number| tags::read(&BatchTags::decode(entry(number).envelope.tags).unwrap().ids).next().unwrap().1;
+        (1..=10).filter_map(|number| index.find(&hash(number), since).unwrap()).collect()
+    }
+
+    #[test]
+    fn ids_last_for_their_window_and_those_that_were_not_saved_are_read_again() {
+        let folder = tempfile::tempdir().unwrap();
+        let database = Arc::new(Database::new(Box::new(Rocks::open(folder.path(), 8 << 20).unwrap())));
+        let open = |hour| {
+            let mut index = Index::new(database.clone(), Generation { group: 1, number: 0 });
+            index.prepare(hour * HOUR, 4 * HOUR).map(|()| index).unwrap()
+        };
+        let mut index = open(0);
+        index.add(&Vec::from_iter((1..=6).map(entry)), 6).unwrap();
+        index.save().unwrap();
+        index.add(&[entry(7), entry(8)], 8).unwrap();
+        assert_eq!(known(&index, 4 * HOUR), [4, 5, 6, 7, 8]);
+
+        let (mut index, bounds) = (open(6), Bounds { ids_first: 1, ids_last: 8, ..Bounds::default() });
+        assert_eq!(known(&index, 0), [1, 2, 3, 4, 5, 6]);
+        assert!(matches!(index.next_read(Progress { applied: 8, bounds }, 0), Some(Seek::Index(7))));
+        index.add(&Vec::from_iter((7..=10).map(entry)), 10).unwrap();
+
+        // A period is two hours, and goes once its last id is an hour past the window.
+        index.prepare(14 * HOUR, 4 * HOUR).unwrap();
+        assert_eq!((known(&index, 0), known(&open(14), 0)), (vec![9, 10], vec![9, 10]));
+        assert_eq!(database.scan_raw(Vec::new(), usize::MAX).unwrap().len(), 3, "the header and two ids");
+    }
 }

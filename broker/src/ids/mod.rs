@@ -36,6 +36,8 @@ use crate::{
 };
 
 const FOLLOW_INTERVAL: Duration = Duration::from_secs(1);
+/// An index that has nothing to take in is still looked at once in so many intervals, for ids that have passed their window.
+const PRUNE_INTERVALS: u64 = 60;
 
 /// Of the partitions here that have been sent any ids.
 #[derive(Default)]
@@ -77,7 +79,7 @@ enum Original {
 
 /// Keeps each local index close behind its log, for as long as it is polled.
 pub async fn follow(broker: Arc<Broker>) {
-    loop {
+    for interval in 0.. {
         sleep(FOLLOW_INTERVAL).await;
         let is_gone = |generation: &Generation, _: &mut _| {
             broker.directory().replica(generation.group).is_none_or(|replica| replica.generation != generation.number)
@@ -86,11 +88,12 @@ pub async fn follow(broker: Arc<Broker>) {
         for group in
             broker.catalog().topics.values().flat_map(|topic| &topic.partitions).map(|placement| placement.group)
         {
-            let has_ids = |replica: &Published| replica.progress().is_ok_and(|progress| progress.bounds.ids_last > 0);
-            if let Some(replica) = broker.directory().replica(group).filter(has_ids) {
+            let Some(replica) = broker.directory().replica(group) else { continue };
+            let ids_last @ 1.. = replica.progress().map_or(0, |progress| progress.bounds.ids_last) else { continue };
+            let gate = broker.gate(group, &replica);
+            if interval % PRUNE_INTERVALS == group % PRUNE_INTERVALS || gate.index.lock().await.written() < ids_last {
                 // Damage is for the scrubber, and must hold up no other partition.
-                let _tried_again =
-                    broker.catch_up(&broker.gate(group, &replica), group, &replica, |index, _| index.save()).await;
+                let _tried_again = broker.catch_up(&gate, group, &replica, |index, _| index.save()).await;
             }
         }
     }

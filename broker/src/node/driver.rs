@@ -195,8 +195,7 @@ impl DiskLoop {
                     continue;
                 }
             };
-            let garbage = self.write(ops)?;
-            self.acknowledge().await;
+            let garbage = self.write(ops).await?;
             if !garbage.is_empty() {
                 let files = files.clone();
                 self.pool.spawn_blocking(move || {
@@ -208,14 +207,11 @@ impl DiskLoop {
         }
     }
 
-    /// Returns the files that can now be deleted.
-    pub fn write(&mut self, ops: Vec<(GroupId, Op)>) -> Result<Vec<PathBuf>> {
+    /// Tells the node once the round is durable. Returns the files that can then be deleted.
+    pub async fn write(&mut self, ops: Vec<(GroupId, Op)>) -> Result<Vec<PathBuf>> {
         self.storage.write(ops).context(FAILED)?;
-        Ok(self.storage.take_garbage())
-    }
-
-    pub async fn acknowledge(&mut self) {
         let _stopped = self.events.send(Event::Written).await;
+        Ok(self.storage.take_garbage())
     }
 
     pub fn seal(&mut self) -> Result<()> {

@@ -200,8 +200,7 @@ impl Machine {
             if is_hasty {
                 self.disk.defer_syncs();
             }
-            let garbage = disk.write(ops)?;
-            disk.acknowledge().await;
+            let garbage = disk.write(ops).await?;
             if is_hasty {
                 pause(0..40).await;
                 self.disk.finish_syncs()?;

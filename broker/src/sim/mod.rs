@@ -51,6 +51,9 @@ use tokio::{
 };
 use world::{Outcome, Sabotage, World};
 
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 const SEEDS_DEFAULT: Range<u64> = 0..200;
 
 #[test]

@@ -79,7 +79,7 @@ impl World {
     pub fn new(sabotage: Option<Sabotage>) -> Arc<Self> {
         let tuning = Tuning {
             budget: Budget {
-                compaction: any([200, 4000]),
+                compaction: any([400, 8000]),
                 archive: any([4000, 1 << 20]),
                 uploads: any([4000, 1 << 20]),
                 caches: any([3000, 1 << 20]),

@@ -72,6 +72,7 @@ impl Checkpointer {
         for store in stores.iter().filter(|_| depth != Depth::Memory) {
             self.is_flushed &= !store.checkpoint()?;
         }
+        self.is_flushed &= !self.database.has_imports.swap(false, Ordering::Acquire);
         if depth == Depth::Disk && !self.is_flushed {
             self.database.flush()?;
             stores.iter().for_each(|store| store.note_flush());

@@ -41,6 +41,8 @@ pub struct Database {
     pub(super) backlog: Gauge,
     /// Whether someone is waiting for the next checkpoint.
     pub(super) is_awaited: AtomicBool,
+    /// Whether anything has been imported since the checkpointer last looked.
+    pub(super) has_imports: AtomicBool,
     retired: Mutex<Vec<Generation>>,
     damage: OnceLock<String>,
 }
@@ -64,6 +66,7 @@ impl Database {
             engine,
             backlog: Gauge::default(),
             is_awaited: false.into(),
+            has_imports: false.into(),
             retired: Mutex::default(),
             damage: OnceLock::new(),
         }
@@ -104,7 +107,9 @@ impl Database {
 
     /// Writes keys that no Store is using, such as part of another broker's [`Image`].
     pub fn import(&self, generation: Generation, pairs: &[(Bytes, Bytes)]) -> Result<()> {
-        self.watch(self.engine.write(&mut pairs.iter().map(|(key, value)| (generation.key(key), Some(&value[..])))))
+        self.watch(self.engine.write(&mut pairs.iter().map(|(key, value)| (generation.key(key), Some(&value[..])))))?;
+        self.has_imports.store(true, Ordering::Release);
+        Ok(())
     }
 
     /// The pairs of an image from the key `from` on.

@@ -1,9 +1,9 @@
-//! Carries out the compactions that partitions' leaders have ordered, one partition at a time.
+//! Carries out the compactions that partitions' leaders have ordered: one small partition at a time, and beside it one large.
 //!
 //! What remains depends only on the latest order, so replicas agree however many they missed. Segments are rewritten oldest
 //! first, so that a crash never leaves a value whose tombstone has gone.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use aws_lc_rs::digest::{SHA256, digest};
 use bytes::Bytes;
@@ -15,6 +15,7 @@ use cauce_proto::{
 use cauce_record::Batch;
 use cauce_replication::GroupId;
 use cauce_storage::{Entry, Envelope, Rewrite, Seek};
+use parking_lot::Mutex;
 use prost::Message;
 use tokio::time::sleep;
 
@@ -22,21 +23,31 @@ use super::Local;
 use crate::{broker::Broker, kind, pools::blocking, reserve};
 
 const INTERVAL: Duration = Duration::from_secs(1);
-/// Neighbouring segments are merged up to this many chunks.
+/// Neighbouring segments are merged up to this many chunks. A partition that has no more is small.
 const RUN_CHUNKS: u64 = 64;
 
 pub async fn clean(broker: Arc<Broker>) {
+    let under_way = Mutex::default();
+    tokio::join!(clean_those(&broker, true, &under_way), clean_those(&broker, false, &under_way));
+}
+
+async fn clean_those(broker: &Arc<Broker>, are_small: bool, under_way: &Mutex<BTreeSet<GroupId>>) {
+    let is_small = |local: &Local| local.extent.bytes <= RUN_CHUNKS * broker.platform.tuning.chunk_bytes as u64;
     loop {
         sleep(INTERVAL).await;
         for role in broker.catalog().roles() {
             let group = role.placement().group;
-            let Some(local) = Local::of(&broker, group).filter(is_ready) else { continue };
+            let Some(local) = Local::of(broker, group).filter(is_ready) else { continue };
+            if is_small(&local) != are_small || !under_way.lock().insert(group) {
+                continue;
+            }
             let job =
                 Arc::new(Job { broker: broker.clone(), group, compaction: local.progress.bounds.compaction, local });
             match job.run().await {
                 Err(error) if !error.is_retryable() => tracing::warn!(%error, "cannot compact {role} for now"),
                 _ => {}
             }
+            under_way.lock().remove(&group);
         }
     }
 }
@@ -87,7 +98,7 @@ impl Job {
 
     /// Blocks.
     fn survey(&self, from: u64) -> Result<Pass> {
-        let capacity = self.broker.platform.tuning.budget.compaction / size_of::<(KeyHash, u64)>();
+        let capacity = self.broker.platform.tuning.budget.compaction / 2 / size_of::<(KeyHash, u64)>();
         let mut pass =
             Pass { latest: Vec::with_capacity(capacity), end: self.compaction.end, index_end: self.compaction.index };
         let mut seek = Seek::Offset(from);

@@ -53,7 +53,9 @@ pub async fn sweep(broker: Arc<Broker>) {
             if tidying == Tidying::default() {
                 continue;
             }
-            if disk >= DiskState::Full && tidying.discard > local.extent.discarded {
+            // Such a topic goes on dropping records until that has made room.
+            let is_dropping = hasty && matches!(role, Role::Partition(topic, _) if topic.drop_when_full);
+            if (disk >= DiskState::Full || is_dropping) && tidying.discard > local.extent.discarded {
                 gate.revoke(group);
             }
             // Asking for nothing also restarts a leader's patience with the follower that is borrowing.

@@ -170,11 +170,11 @@ fn a_bad_last_round_is_a_torn_write_until_it_is_sealed() {
 }
 
 #[test]
-fn no_lost_block_of_a_sealed_journal_takes_an_entry_unnoticed() {
-    for block in 0..10 {
+fn no_lost_blocks_of_a_sealed_journal_take_an_entry_unnoticed() {
+    for (first, count) in (0..10).flat_map(|first| (1..10).map(move |count| (first, count))) {
         let (disk, mut storage, entries) = written(3, 10);
         storage.seal().unwrap();
-        disk.tamper(Path::new(JOURNAL), |bytes| bytes[block * BLOCK..][..BLOCK].fill(0));
+        disk.tamper(Path::new(JOURNAL), |bytes| bytes[first * BLOCK..][..count * BLOCK].fill(0));
         match open(&disk) {
             Ok(storage) => assert_eq!(read_all(&storage, LOG).unwrap(), entries),
             Err(error) => assert!(error.is_damage(), "{error}"),
@@ -184,7 +184,8 @@ fn no_lost_block_of_a_sealed_journal_takes_an_entry_unnoticed() {
 
 #[test]
 fn a_damaged_journal_is_not_passed_over_for_the_older_one() {
-    let damages: [fn(&mut Vec<u8>); 2] = [|bytes| bytes[BLOCK + 9] ^= 1, |bytes| bytes.truncate(2 * BLOCK)];
+    let damages: [fn(&mut Vec<u8>); 3] =
+        [|bytes| bytes[BLOCK + 9] ^= 1, |bytes| bytes.truncate(2 * BLOCK), |bytes| bytes[BLOCK..].fill(0)];
     for damage in damages {
         let (disk, ..) = written(2, 10);
         disk.tamper(Path::new(JOURNAL), damage);

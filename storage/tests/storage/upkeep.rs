@@ -2,7 +2,8 @@
 
 use std::path::Path;
 
-use cauce_storage::{Disk, Entry, Error, LogState, Op, Scrubbed, Seek, SimDisk, Storage};
+use bytes::Bytes;
+use cauce_storage::{Disk, Entry, Envelope, Error, LogState, Op, Scrubbed, Seek, SimDisk, Storage};
 
 use crate::{LOG, SEGMENT, create, entry, formatted, open, read_all, written};
 
@@ -141,4 +142,18 @@ fn the_offset_that_keeps_some_bytes_keeps_no_fewer_and_no_record_more() {
     {
         assert_eq!(storage.reader().offset_keeping(LOG, bytes, 51).unwrap(), offset, "{bytes} bytes");
     }
+}
+
+#[test]
+fn a_segment_that_compaction_has_emptied_of_records_expires_no_sooner_for_that() {
+    let (_, mut storage, entries) = written(2, 10);
+    storage.write([Op::Commit(2), Op::Seal, Op::Floor(2)].map(|op| (LOG, op))).unwrap();
+    let reader = storage.reader();
+    let mut rewrite = reader.rewrite(LOG, 1, 3, 1 << 20).unwrap().unwrap();
+    let envelope = Envelope { offset_count: 0, ..entries[1].envelope.clone() };
+    rewrite.push(Entry { envelope, payload: Bytes::new(), ..entries[1].clone() }).unwrap();
+    assert!(rewrite.commit().unwrap());
+    assert_eq!([0, 19, 20].map(|offset| reader.sealed_before(LOG, offset)), [0, 0, 2]);
+    storage.write([(LOG, Op::Append(vec![entry(3, 1, 10)]))]).unwrap();
+    assert_eq!([0, 19, 20].map(|offset| reader.sealed_before(LOG, offset)), [0, 0, 2]);
 }
