@@ -33,7 +33,8 @@ async fn promotions_under_load_and_kills_leave_exactly_one_output_for_each_input
         std::thread::sleep(std::time::Duration::from_millis(fastrand::u64(..400)));
         cluster.kill(&[victim % 3 + 1]);
         // The kill may have left it unknown whether that one took effect.
-        promotion.wait_with_output().unwrap();
+        let said = String::from_utf8(promotion.wait_with_output().unwrap().stderr).unwrap();
+        assert!(!said.contains("did not catch up"), "the states were not swapped: {said}");
         cluster.up();
         if cluster.json("function describe totals")["has_shadow"] == true {
             cluster.run("function promote totals");

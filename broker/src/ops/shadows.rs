@@ -49,7 +49,9 @@ impl Broker {
             }
             None => {
                 let promotion = Promotion { name, generation: shadow_of(&function)?.revision };
-                return self.check_promotion(self.revise(deed, Kind::PromoteShadow(promotion)).await?).await;
+                return self
+                    .check_promotion(self.revise(deed, Kind::PromoteShadow(promotion)).await?, request.force)
+                    .await;
             }
         };
         Err(Error::invalid(format_args!("the shadow of {name} {problem}")))
@@ -59,14 +61,18 @@ impl Broker {
         self.revise(deed, Kind::DropShadow(request)).await.map(|_| DropShadowResponse {})
     }
 
-    async fn check_promotion(&self, function: FunctionRecord) -> Result<PromoteShadowResponse> {
+    async fn check_promotion(&self, function: FunctionRecord, force: bool) -> Result<PromoteShadowResponse> {
         let unfinished = |why: String| {
             Error::new(Reason::TimedOut, format_args!("the shadow's module has been promoted, but {why}"))
         };
         let tasks = self.inspect(&function.tasks).await.map_err(|error| unfinished(error.to_string()))?;
         let has_missed =
             |at: &usize| tasks[*at].progress.as_ref().is_some_and(|it| it.promotion_missed == function.promoted);
+        let failed: u64 = tasks.iter().flat_map(|task| &task.progress).map(|it| it.promotion_failures).sum();
         match Vec::from_iter((0..tasks.len()).filter(has_missed)) {
+            missed if missed.is_empty() && failed > 0 && !force => Err(unfinished(format!(
+                "at the last moment it failed on {failed} events, which its state therefore lacks"
+            ))),
             missed if missed.is_empty() => Ok(PromoteShadowResponse { function: Some(describe(&function)) }),
             missed => Err(unfinished(format!(
                 "in partitions {missed:?} the shadow did not catch up, so there it goes on from the function's own state"

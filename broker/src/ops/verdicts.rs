@@ -7,6 +7,7 @@ use cauce_proto::{
     internal::{Actor, BatchTags, FunctionRecord, Receipt, Verdict, VerdictRequest, order::Kind},
     v1::{DecideRequest, DecideResponse, Position, ProduceRequest, RecordOrder},
 };
+use cauce_replication::GroupId;
 use prost::Message;
 use tokio::time::{Instant, sleep, timeout_at};
 
@@ -15,10 +16,10 @@ use crate::{
     broker::Broker,
     catalog::Catalog,
     security::{Need, Rights},
+    task::DEADLINE_MS_MAX,
 };
 
 const DEADLINE_MS_DEFAULT: u32 = 5000;
-const DEADLINE_MS_MAX: u32 = 60_000;
 const RESEND_DELAY: Duration = Duration::from_millis(5);
 
 impl Broker {
@@ -50,9 +51,7 @@ impl Broker {
         let stored = || format!("the event is stored at offset {offset} of partition {partition}");
         let pending = |why: &str| Error::new(Reason::TimedOut, format_args!("{}, and function {name} {why}", stored()));
         let task = function.tasks.get(partition as usize).ok_or_else(|| pending("has no task for that yet"))?;
-        let wait_ms = deadline.saturating_duration_since(Instant::now()).as_millis() as u32;
-        let question = Kind::Verdict(VerdictRequest { topic: topic_id, offset, wait_ms });
-        let answer = timeout_at(deadline, self.order(Address { store: task.group, owner: None }, 0, question)).await;
+        let answer = timeout_at(deadline, self.ask_verdict(task.group, topic_id, offset, deadline)).await;
         let Receipt { verdict, obstacle, .. } = answer
             .map_err(|_| pending("has given no verdict by the deadline"))?
             .map_err(|error| pending(&format!("does not answer: {error}")))?;
@@ -94,6 +93,18 @@ impl Broker {
             ))
         } else {
             Ok(function.clone())
+        }
+    }
+
+    /// Asking changes nothing, so it goes on through any failover.
+    async fn ask_verdict(&self, task: GroupId, topic: u64, offset: u64, deadline: Instant) -> Result<Receipt> {
+        loop {
+            let wait_ms = deadline.saturating_duration_since(Instant::now()).as_millis() as u32;
+            let question = Kind::Verdict(VerdictRequest { topic, offset, wait_ms });
+            match self.order(Address { store: task, owner: None }, 0, question).await {
+                Err(error) if error.is_transient() => sleep(RESEND_DELAY).await,
+                answer => return answer,
+            }
         }
     }
 

@@ -46,6 +46,8 @@ use crate::{broker::Broker, budget::Gauge, catalog::Role, ledger::while_leading,
 
 /// How many of a function's versions are kept before its present one.
 pub const VERSIONS_KEPT: usize = 10;
+/// The longest that a caller waits for a verdict.
+pub const DEADLINE_MS_MAX: u32 = 60_000;
 /// The topic that failed timers seem to be from. No real one has this id or name.
 const TIMERS_TOPIC: u64 = 0;
 const TIMERS_TOPIC_NAME: &str = "__timers";
@@ -68,6 +70,8 @@ struct Shares {
     /// A task holds one from fetching input until it has run it. There are as many as cores, and the kernel shares those
     /// between functions.
     turns: Arc<Semaphore>,
+    /// The same for their shadows, which would otherwise take every seat.
+    shadow_turns: Semaphore,
     /// And then one of these, which all functions share, first come, first served. They bound the memory of batches in progress.
     seats: Arc<Semaphore>,
     outboxes: Arc<Gauge>,
@@ -98,7 +102,8 @@ pub async fn supervise(broker: Arc<Broker>) {
             tasks.entry(group).or_insert_with(|| {
                 let new = || {
                     let (turns, seats, caches) = (Semaphore::new(cores).into(), seats.clone(), caches.clone());
-                    Shares { turns, seats, outboxes: Arc::default(), caches }.into()
+                    Shares { turns, shadow_turns: Semaphore::new(cores), seats, outboxes: Arc::default(), caches }
+                        .into()
                 };
                 let shares = shares.entry(function.id).or_insert_with(new).clone();
                 let task =

@@ -14,7 +14,7 @@ use tokio::{
 };
 
 use super::{
-    Task,
+    DEADLINE_MS_MAX, Task,
     backlog::Feed,
     books::{Shape, TaskBooks},
     registry::Registry,
@@ -59,7 +59,7 @@ pub struct Runner {
     stuck_at: Option<Instant>,
     chore_at: Instant,
     shadow: Follower,
-    /// For each input: how long its ids, and so its verdicts, are kept.
+    /// For each input: how long its verdicts are kept. That is as long as its ids, or as a first call may wait.
     id_windows_ms: Vec<i64>,
 }
 
@@ -197,7 +197,7 @@ impl Runner {
         self.is_read = inputs.any(|input| function.outputs.iter().any(|output| output.topic == input.topic));
         let windows =
             function.inputs.iter().map(|input| catalog.topics.get(&input.topic).map_or(0, |topic| topic.id_window_ms));
-        self.id_windows_ms = windows.collect();
+        self.id_windows_ms = windows.map(|window| window.max(DEADLINE_MS_MAX.into())).collect();
     }
 
     /// Ends the trail, and has the shadow follow it to there.

@@ -29,6 +29,7 @@ use crate::{
 const PAUSE: Duration = Duration::from_millis(50);
 /// How long a guest that has nothing to do keeps its memory.
 const REST_DELAY: Duration = Duration::from_secs(1);
+const LOAD_RETRY_DELAY: Duration = Duration::from_secs(1);
 
 /// By default there is none.
 #[derive(Default)]
@@ -50,8 +51,16 @@ impl Follower {
         let mut follower = Self::default();
         let (stop, reached) = (follower.stop.clone(), follower.reached.clone());
         follower.running.spawn(async move {
-            let opening =
-                async { open(&task, &session, candidate(&task, &catalog, function, generation).await?).await };
+            let opening = async {
+                // A module that this broker cannot load for now must not end the task's own session.
+                loop {
+                    match candidate(&task, &catalog, function.clone(), generation).await {
+                        Ok(candidate) => return open(&task, &session, candidate).await,
+                        Err(error) => tracing::warn!(function = function.name, %error, "cannot load a shadow"),
+                    }
+                    sleep(LOAD_RETRY_DELAY).await;
+                }
+            };
             let Some(books) = stop.run_until_cancelled(opening).await else { return Ok(()) };
             follow(&task, session, books?, &stop, &reached).await
         });
@@ -154,6 +163,7 @@ async fn step(
     session: &Session,
     mut owned: (ShadowBooks, Ledger),
 ) -> Result<((ShadowBooks, Ledger), Stride, Patch)> {
+    let _turn = task.shares.shadow_turns.acquire().await;
     let (mut seat, view) = (task.shares.seats.clone().acquire_owned().await.ok(), session.view());
     let step = move || {
         let mut draft = Draft::new(&mut owned.1, view);

@@ -37,6 +37,10 @@ impl TaskBooks {
                 (draft.get(Space::Shadow, ())?.filter(is_level), function.promoted == fork.generation);
             progress.shelves_stale.push(fork.trail_shelf);
             draft.delete(Space::Shadow, ());
+            if is_promoted {
+                progress.promotion_failures =
+                    shadow.iter().flat_map(|shadow| &shadow.comparison).map(|it| it.failed).sum();
+            }
             match shadow.and_then(|shadow| shadow.state).filter(|_| is_promoted) {
                 Some(state) => {
                     progress.shelves_stale.push(progress.state_shelf);
