@@ -8,6 +8,7 @@ use std::{
     process::{Command, Stdio},
 };
 
+use rustix::process::{Pid, Signal, kill_process};
 use serde_json::json;
 
 use crate::cluster::{BINARY, Cluster, eventually, guests, repository, succeeded};
@@ -102,7 +103,25 @@ fn a_file_with_a_bad_row_sends_nothing() {
     cluster.write("rows.csv", "id;at\n1;2018-04-01\n2;yesterday\n");
     cluster.fails("produce t --file rows.csv --time at", &["nothing was sent", "line 3", "ISO 8601"]);
     cluster.fails("produce nope --file rows.csv", &["no topic named \"nope\""]);
-    assert_eq!(cluster.stored("t"), 0);
+    cluster.write("rows.csv", "id;at\n1;2018-04-01\n;2018-04-02\n3;2918-04-01\n");
+    cluster.fails("produce t --file rows.csv --time at", &["nothing was sent", "line 4", "in the future"]);
+    cluster.run("topic create latest --compact");
+    cluster.fails("produce latest --file rows.csv --key id", &["nothing was sent", "line 3", "needs a key"]);
+    assert_eq!((cluster.stored("t"), cluster.stored("latest")), (0, 0));
+}
+
+#[test]
+fn an_interrupted_producer_says_what_it_has_stored() {
+    let cluster = Cluster::with_brokers(1);
+    cluster.create(&["t"]);
+    let mut producer = cluster.command("produce t").stdin(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+    let mut input = producer.stdin.take().unwrap();
+    input.write_all(b"{}\n{}\n").unwrap();
+    eventually("both are stored", || cluster.stored("t") == 2);
+    kill_process(Pid::from_child(&producer), Signal::INT).unwrap();
+    let output = producer.wait_with_output().unwrap();
+    let said = String::from_utf8_lossy(&output.stderr);
+    assert!(!output.status.success() && said.contains("the first 2 records were stored"), "{said}");
 }
 
 #[test]
@@ -195,4 +214,15 @@ fn no_command_minds_a_closed_pipe() {
         let status = cluster.command(line).stdout(writer.try_clone().unwrap()).stderr(writer).status().unwrap();
         assert!(status.success(), "{line}: {status}");
     }
+
+    cluster.copy_guest("running-total");
+    cluster.write("rows.csv", "n,m\n1,1\n,2\n");
+    let (reader, writer) = std::io::pipe().unwrap();
+    drop(reader);
+    let trial =
+        cluster.command("function test running-total.wasm --set field=n --file rows.csv").stdout(writer).output();
+    assert!(
+        String::from_utf8_lossy(&trial.unwrap().stderr).contains("there would be 1 dead letter"),
+        "a verdict is not lost"
+    );
 }

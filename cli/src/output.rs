@@ -40,6 +40,11 @@ impl Output {
         written(writeln!(io::stdout(), "{}", line.trim_end()))
     }
 
+    /// The same, for a command whose exit status is a verdict. That must not depend on whether anybody reads its output.
+    pub fn show_if_read(self, value: &impl Serialize, text: impl Display) -> Result<()> {
+        self.show(value, text).or_else(|error| if error.is::<Closed>() { Ok(()) } else { Err(error) })
+    }
+
     /// A list: one line of JSON for each item, or else a table.
     pub fn list<T: Serialize, const N: usize>(
         self,

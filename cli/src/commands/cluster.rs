@@ -40,7 +40,7 @@ pub async fn run(command: Command, target: &Target, out: Output) -> Result<()> {
         Command::Verify { wait } => {
             let verified = target.connect().await?.verify_cluster(wait).await?;
             let (groups, records, problems) = (verified.raft_groups, verified.records, verified.problems);
-            out.show(
+            out.show_if_read(
                 &json!({"raft_groups": groups, "records": records, "problems": problems}),
                 match problems.is_empty() {
                     true => format!("The replicas of all {groups} groups agree, on {records} records and all state."),

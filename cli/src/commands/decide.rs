@@ -60,7 +60,7 @@ pub async fn run(args: Args, client: &Client, out: Output) -> Result<()> {
             _ => Some(false),
         };
         let reason = error.reason().as_str_name().trim_start_matches("REASON_");
-        out.show(&json!({"stored": stored, "reason": reason, "error": error.to_string()}), "")?;
+        out.show_if_read(&json!({"stored": stored, "reason": reason, "error": error.to_string()}), "")?;
     }
     let DecideResponse { outputs, position, duplicate, version } = decided?;
     let (position, mut shown) = (position.unwrap_or_default(), Vec::new());

@@ -22,7 +22,7 @@ pub async fn verify(client: &Client, group: &str, out: Output) -> Result<()> {
     let (objects, records) = (counted(all.objects, "object"), counted(all.records, "record"));
     let pending =
         if all.pending > 0 { format!(" {} more have yet to be drained.", all.pending) } else { String::new() };
-    out.show(
+    out.show_if_read(
         &json!({"objects": all.objects, "records": all.records, "pending": all.pending, "head": head, "problems": problems}),
         match problems.is_empty() {
             true => format!("The chain is whole: {objects} with {records}.{pending}\n{head}"),

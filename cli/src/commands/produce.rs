@@ -3,6 +3,7 @@
 use std::{
     io::{self, IsTerminal},
     path::PathBuf,
+    sync::Arc,
     time::{Duration, Instant},
 };
 
@@ -10,6 +11,11 @@ use anyhow::{Context, Result};
 use cauce_client::{Compression, Producer, ProducerOptions};
 use indicatif::ProgressBar;
 use serde_json::json;
+use tokio::{
+    signal::unix::{SignalKind, signal},
+    sync::Mutex,
+    time::timeout,
+};
 
 use crate::{
     contexts::Target,
@@ -20,6 +26,8 @@ use crate::{
 
 /// How long an outage may last, whether it is under way at the start or comes later.
 const OUTAGE_MAX: Duration = Duration::from_secs(120);
+/// How long an interrupted command waits to learn what became of the records that it has sent.
+const INTERRUPTED_TIME_MAX: Duration = Duration::from_secs(2);
 
 #[derive(clap::Args)]
 #[command(after_help = "A file is checked as a whole before any of it is sent. So is standard input, \
@@ -56,10 +64,10 @@ pub async fn run(mut args: Args, target: &Target, out: Output) -> Result<()> {
     let source = input::Source::open(path)?;
     let options = ProducerOptions::default().compression(args.compression).delivery_timeout(OUTAGE_MAX);
     let (payloads, client) = (args.payloads.open(target)?, target.connect_within(OUTAGE_MAX).await?);
-    let producer = client.producer(&args.topic, options.payloads(payloads.clone())).await?;
+    let producer = Arc::new(client.producer(&args.topic, options.payloads(payloads.clone())).await?);
     let contract = if producer.topic().has_schema { Some(values::contract(&client, &args.topic).await?) } else { None };
     let rules = Rules {
-        partitions: producer.topic().partitions,
+        topic: producer.topic().clone().into(),
         contract: contract.map(Into::into),
         offloads: payloads.is_some(),
     };
@@ -67,16 +75,15 @@ pub async fn run(mut args: Args, target: &Target, out: Output) -> Result<()> {
     let began = Instant::now();
     let input = Input::check(source, form, rules).context("nothing was sent")?;
     let progress = progress_bar(input.count, "records");
-    let mut queued = 0;
-    let sent = send(input, &producer, &progress, &mut queued).await;
-    let flushed = producer.flush().await;
+    let handing_over = Arc::default();
+    report_interruption(producer.clone(), progress.clone(), Arc::clone(&handing_over))?;
+    let sent = send(input, &producer, &progress, &handing_over).await;
+    let (flushed, queued) = (producer.flush().await, progress.position());
     progress.finish_and_clear();
 
     let (stored, topic) = (producer.acknowledged(), args.topic);
-    flushed.with_context(|| {
-        format!("{stored} records were stored, {} more may have been, and no others were sent", queued - stored)
-    })?;
-    sent.with_context(|| format!("the first {stored} records were stored, and no others were sent"))?;
+    flushed.with_context(|| in_doubt(stored, queued))?;
+    sent.with_context(|| only_first(stored))?;
     let (seconds, duplicates) = (began.elapsed().as_secs_f64(), producer.duplicates());
     let skipped =
         if duplicates == 0 { String::new() } else { format!(" Skipped {}.", counted(duplicates, "duplicate")) };
@@ -86,17 +93,49 @@ pub async fn run(mut args: Args, target: &Target, out: Output) -> Result<()> {
     )
 }
 
-async fn send(input: Input, producer: &Producer, progress: &ProgressBar, queued: &mut u64) -> Result<()> {
+async fn send(input: Input, producer: &Producer, progress: &ProgressBar, handing_over: &Mutex<()>) -> Result<()> {
     for row in input.rows {
         let Row { partition, id, record } = row?;
+        let _until_counted = handing_over.lock().await;
         match (partition, id) {
             (None, None) => producer.send(record).await?,
             (Some(partition), None) => producer.send_to(partition, record).await?,
             (None, Some(id)) => producer.send_once(id, record).await?,
             (Some(partition), Some(id)) => producer.send_once_to(partition, id, record).await?,
         };
-        *queued += 1;
-        progress.set_position(*queued);
+        progress.inc(1);
     }
     Ok(())
+}
+
+fn in_doubt(stored: u64, queued: u64) -> String {
+    format!(
+        "{stored} records were stored, {} more may have been, and no others were sent",
+        queued.saturating_sub(stored)
+    )
+}
+
+/// On a task of its own, since the command's thread may be waiting for input. That thread hands over no record once this has the lock.
+fn report_interruption(producer: Arc<Producer>, progress: ProgressBar, handing_over: Arc<Mutex<()>>) -> Result<()> {
+    let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+    tokio::spawn(async move {
+        tokio::select! {
+            _ = interrupt.recv() => {}
+            _ = terminate.recv() => {}
+        }
+        let stopped = timeout(INTERRUPTED_TIME_MAX, handing_over.lock()).await;
+        let is_flushed = stopped.is_ok() && matches!(timeout(INTERRUPTED_TIME_MAX, producer.flush()).await, Ok(Ok(())));
+        let (stored, queued) = (producer.acknowledged(), progress.position() + u64::from(stopped.is_err()));
+        progress.finish_and_clear();
+        note(format_args!(
+            "error: interrupted: {}",
+            if is_flushed { only_first(stored) } else { in_doubt(stored, queued) }
+        ));
+        crate::exit(1);
+    });
+    Ok(())
+}
+
+fn only_first(stored: u64) -> String {
+    format!("the first {stored} records were stored, and no others were sent")
 }

@@ -32,6 +32,10 @@ pub fn check(source: &mut Source, fields: &Fields, rules: &Rules) -> Result<Inpu
     let mut notes = Vec::from_iter(
         layout.has_title.then(|| format!("line {} is taken for the header. --header-line names another", layout.line)),
     );
+    notes.extend(table.is_recased.then(|| {
+        "the columns' names take the letter case of the options. Spell those as the file does to keep its own"
+            .to_owned()
+    }));
     let mut columns = table.columns;
     for (number, (column, survey)) in
         columns.iter_mut().zip(&surveys).enumerate().filter(|(number, _)| !texts.contains(number))
@@ -64,7 +68,7 @@ struct Table<R> {
     header: StringRecord,
     /// Up to the last that has a name.
     columns: Vec<Column>,
-    /// Whether a space follows each delimiter, and so is no part of the cell.
+    is_recased: bool,
     is_spaced: bool,
     /// How many cells the first row has. It has more than there are columns if rows end with a delimiter.
     width: Option<usize>,
@@ -98,22 +102,18 @@ impl Column {
 impl<R: BufRead> Table<R> {
     fn new(mut text: R, layout: &Layout, fields: &Fields, rules: Rules) -> Result<Self> {
         io::copy(&mut text.by_ref().take(layout.start as u64), &mut io::sink())?;
-        let mut reader = builder(layout.delimiter).from_reader(Guard::new(text, layout.delimiter, layout.line));
+        let mut reader = builder(layout.delimiter, layout.has_quoting).from_reader(Guard::new(text, *layout));
         let mut header = StringRecord::new();
         let line = read_row(&mut reader, &mut header)?.unwrap_or(layout.line);
-        let is_spaced = header.len() > 1
-            && header.iter().skip(1).all(|name| name.starts_with(' ') || name.is_empty())
-            && !header[1].is_empty();
-        if is_spaced {
-            header = unspaced(&header);
-        }
         let count = Vec::from_iter(&header).iter().rposition(|name| !name.trim().is_empty()).map_or(0, |last| last + 1);
-        let (mut names, mut columns) = (HashSet::new(), Vec::new());
+        let (mut seen, mut names) = (HashSet::new(), Vec::new());
         for (number, name) in (1..).zip(header.iter().take(count).map(str::trim)) {
             let name = if name.is_empty() { format!("column {number}") } else { name.to_owned() };
-            columns.push(Column::named(&name));
-            ensure!(names.insert(name.clone()), "line {line}: two columns are named {name:?}: rename one");
+            ensure!(seen.insert(name.clone()), "line {line}: two columns are named {name:?}: rename one");
+            names.push(name);
         }
+        let recased = recased(&names, fields);
+        let columns = Vec::from_iter(recased.as_ref().unwrap_or(&names).iter().map(|name| Column::named(name)));
         let names = || columns.iter().map(|column: &Column| &*column.name);
         let find = |name: &Option<String>| name.as_ref().map(|name| find_field(name, names())).transpose();
         let (key, time, id) = (find(&fields.key)?, find(&fields.time)?, find(&fields.id)?);
@@ -123,7 +123,8 @@ impl<R: BufRead> Table<R> {
             rules,
             header,
             columns,
-            is_spaced,
+            is_recased: recased.is_some(),
+            is_spaced: layout.is_spaced,
             width: None,
             key,
             time,
@@ -138,10 +139,10 @@ impl<R: BufRead> Table<R> {
             let Some(line) = read_row(&mut self.reader, &mut self.cells)? else { return Ok(None) };
             self.line = line;
             if self.is_spaced {
-                self.cells = unspaced(&self.cells);
+                self.cells.trim();
             }
             // Files that have been joined repeat it. In a single column it could be a value.
-            let repeats_header = self.cells.iter().map(|cell| cell.trim_start_matches('\u{feff}')).eq(&self.header);
+            let repeats_header = self.cells.iter().map(bare).eq(self.header.iter().map(bare));
             if !(repeats_header && self.columns.len() > 1) {
                 return self
                     .check_width()
@@ -235,10 +236,20 @@ impl<R: BufRead> Table<R> {
     }
 }
 
-/// After a space, the reader has taken a cell's quotes for text.
-fn unspaced(cells: &StringRecord) -> StringRecord {
-    let unquoted = |cell: &str| Some(cell.strip_prefix(" \"")?.trim_end().strip_suffix('"')?.replace("\"\"", "\""));
-    cells.iter().map(|cell| unquoted(cell).unwrap_or_else(|| cell.trim().to_owned())).collect()
+/// After a byte-order mark, the reader has taken a cell's quotes for text.
+fn bare(cell: &str) -> &str {
+    cell.trim_matches(['\u{feff}', '"', ' '])
+}
+
+/// A header may have been saved in another letter case than the one in which the options, and so presumably the functions, know it.
+fn recased(names: &[String], fields: &Fields) -> Option<Vec<String>> {
+    let is_recased = fields.named().next().is_some() && fields.named().all(|name| !names.contains(name));
+    let cases = [str::to_lowercase, str::to_uppercase].map(|case| Vec::from_iter(names.iter().map(|name| case(name))));
+    cases.into_iter().find(|names| {
+        is_recased
+            && fields.named().all(|name| names.contains(name))
+            && HashSet::<_>::from_iter(names).len() == names.len()
+    })
 }
 
 /// Reads the next row that is not blank, and returns the line on which it begins.

@@ -19,12 +19,12 @@ const OBJECT_BYTES_MAX: usize = 8 * RECORD_BYTES_MAX;
 
 pub fn rows(text: impl BufRead + 'static, shape: Shape, form: Form, rules: Rules) -> Rows {
     let bytes_max = if rules.offloads { 2 * Payloads::BYTES_MAX } else { OBJECT_BYTES_MAX };
-    let mut objects = Objects::new(text, bytes_max);
+    let (mut objects, mut has_keys) = (Objects::new(text, bytes_max), false);
     let mut next = move || {
         let Some(place) = if shape == Shape::JsonValues { objects.next_value() } else { objects.next_line() }? else {
             return Ok(None);
         };
-        let read = || {
+        let mut read = || {
             ensure!(
                 objects.object.len() <= bytes_max,
                 "it is far over the limit of {RECORD_BYTES_MAX} bytes for a record: split it, or name an object store with --payloads"
@@ -32,7 +32,11 @@ pub fn rows(text: impl BufRead + 'static, shape: Shape, form: Form, rules: Rules
             let json = str::from_utf8(objects.object.trim_ascii())
                 .map_err(|_| anyhow!("it is not UTF-8: correct it, or give --encoding"))?;
             ensure!(json.starts_with('{'), "it is not a JSON object: put one whole object on each line");
-            rules.admit(if let Form::Rows(fields) = &form { as_value(json, fields) } else { as_record(json) }?)
+            rules.admit(if let Form::Rows(fields) = &form {
+                as_value(json, fields, &mut has_keys)
+            } else {
+                as_record(json)
+            }?)
         };
         read().map(Some).or_else(|error| match error.downcast::<serde_json::Error>() {
             Ok(error) => Err(located(&error, place)),
@@ -42,7 +46,8 @@ pub fn rows(text: impl BufRead + 'static, shape: Shape, form: Form, rules: Rules
     Box::new(std::iter::from_fn(move || next().transpose()))
 }
 
-fn as_value(json: &str, fields: &Fields) -> Result<Row> {
+/// Once a row has had the key's field, its name is not mistyped, and later ones may leave it out.
+fn as_value(json: &str, fields: &Fields, has_keys: &mut bool) -> Result<Row> {
     let object: IndexMap<Cow<str>, &RawValue> = serde_json::from_str(json)?;
     let text = |name: &Option<String>| -> Result<Option<Cow<str>>> {
         let Some(name) = name else { return Ok(None) };
@@ -53,12 +58,10 @@ fn as_value(json: &str, fields: &Fields) -> Result<Row> {
             plain => Ok(Some(plain.into())),
         }
     };
-    fields.row(
-        on_one_line(json),
-        text(&fields.key)?.as_deref(),
-        text(&fields.time)?.as_deref(),
-        text(&fields.id)?.as_deref(),
-    )
+    let is_absent = |name: &String| find_field(name, object.keys().map(|name| &**name)).is_err();
+    let key = if *has_keys && fields.key.as_ref().is_some_and(is_absent) { None } else { text(&fields.key)? };
+    *has_keys = true;
+    fields.row(on_one_line(json), key.as_deref(), text(&fields.time)?.as_deref(), text(&fields.id)?.as_deref())
 }
 
 fn as_record(json: &str) -> Result<Row> {

@@ -1,6 +1,6 @@
 //! Finds a table's delimiter and its header, from the beginning of its text.
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use csv::{ByteRecord, ReaderBuilder};
 
 use super::{Fields, find_field, source::SAMPLE_BYTES};
@@ -9,6 +9,7 @@ use super::{Fields, find_field, source::SAMPLE_BYTES};
 const DELIMITERS: [u8; 4] = [b'\t', b';', b',', b'|'];
 const TITLE_ROWS_MAX: usize = 50;
 
+#[derive(Clone, Copy)]
 pub struct Layout {
     pub delimiter: u8,
     /// Where the header begins: its position in the text, and its line.
@@ -16,6 +17,9 @@ pub struct Layout {
     pub line: u64,
     /// Whether there is something above it that is left out.
     pub has_title: bool,
+    /// Whether a space follows each delimiter, and so is no part of the cell.
+    pub is_spaced: bool,
+    pub has_quoting: bool,
 }
 
 /// One that is not blank.
@@ -26,11 +30,12 @@ struct Row {
     extent: usize,
     filled: usize,
     follows_gap: bool,
+    is_spaced: bool,
 }
 
-pub fn builder(delimiter: u8) -> ReaderBuilder {
+pub fn builder(delimiter: u8, has_quoting: bool) -> ReaderBuilder {
     let mut builder = ReaderBuilder::new();
-    builder.delimiter(delimiter).has_headers(false).flexible(true);
+    builder.delimiter(delimiter).quoting(has_quoting).has_headers(false).flexible(true);
     builder
 }
 
@@ -50,8 +55,10 @@ impl Layout {
         let given = given.transpose()?;
         let top = given.or(top).unwrap_or(0);
 
+        let has_quoting = !fields.unquoted;
+        let rows = |top, delimiter| rows(sample, top, delimiter, has_quoting);
         let judge = |delimiter| {
-            let rows = rows(sample, top, delimiter);
+            let rows = rows(top, delimiter);
             let at = if given.is_some() { 0 } else { find_header(&rows, fields) };
             let width = rows.get(at).map_or(0, |header| header.cells.len());
             let fitting = rows.iter().skip(at).filter(|row| (row.extent..=row.cells.len()).contains(&width)).count();
@@ -63,7 +70,7 @@ impl Layout {
         };
         let ((splits, ..), delimiter, start, has_title) = best;
         let has_columns = |delimiter| {
-            let widths = Vec::from_iter(rows(sample, start, delimiter).iter().skip(1).map(|row| row.cells.len()));
+            let widths = Vec::from_iter(rows(start, delimiter).iter().skip(1).map(|row| row.cells.len()));
             widths.last().is_some_and(|&last| {
                 last >= 3 && 2 * widths.iter().filter(|&&width| width == last).count() > widths.len().max(2)
             })
@@ -74,7 +81,19 @@ impl Layout {
         );
         // A single column has no delimiter, and a comma in it may be a decimal one.
         let delimiter = if splits || fields.delimiter.is_some() { delimiter } else { 0 };
-        Ok(Self { delimiter, start, line: line_starts(sample).take_while(|&at| at <= start).count() as u64, has_title })
+        let (line, rows) = (line_starts(sample).take_while(|&at| at <= start).count() as u64, rows(start, delimiter));
+        if let ([header, next, ..], None) = (&rows[..], given)
+            && fields.named().next().is_none()
+            && !header.counts_columns()
+            && let Some((cell, _)) =
+                header.cells.iter().zip(&next.cells).find(|(cell, below)| is_like_data(cell, below))
+        {
+            bail!(
+                "line {line} has {cell:.60?}, which looks like data: add a row that names the columns, or give --header-line {line}"
+            );
+        }
+        let is_spaced = rows.first().is_some_and(|header| header.is_spaced);
+        Ok(Self { delimiter, start, line, has_title, is_spaced, has_quoting })
     }
 }
 
@@ -83,9 +102,9 @@ fn line_starts(text: &[u8]) -> impl Iterator<Item = usize> {
     [0].into_iter().chain((0..text.len()).filter(ends_line).map(|at| at + 1))
 }
 
-fn rows(sample: &[u8], top: usize, delimiter: u8) -> Vec<Row> {
+fn rows(sample: &[u8], top: usize, delimiter: u8, has_quoting: bool) -> Vec<Row> {
     let (mut rows, mut follows_blank) = (Vec::new(), false);
-    for record in builder(delimiter).from_reader(&sample[top..]).into_byte_records().flatten() {
+    for record in builder(delimiter, has_quoting).from_reader(&sample[top..]).into_byte_records().flatten() {
         let row = Row::new(sample, top, &record, follows_blank);
         follows_blank = row.filled == 0;
         rows.extend(Some(row).filter(|_| !follows_blank));
@@ -98,7 +117,7 @@ fn rows(sample: &[u8], top: usize, delimiter: u8) -> Vec<Row> {
 
 /// The first row, unless that is plainly a title and a later one is plainly the header.
 fn find_header(rows: &[Row], fields: &Fields) -> usize {
-    let wanted = Vec::from_iter([&fields.key, &fields.time, &fields.id].into_iter().flatten());
+    let wanted = Vec::from_iter(fields.named());
     let names_all =
         |row: &Row| wanted.iter().all(|name| find_field(name, row.cells.iter().map(String::as_str)).is_ok());
     let is_header = |at: usize| {
@@ -111,6 +130,17 @@ fn find_header(rows: &[Row], fields: &Fields) -> usize {
         let is_set_apart = above.iter().all(is_plainly_title) || (!wanted.is_empty() && !above.iter().any(names_all));
         is_wide && names_all(row) && is_set_apart && (at == 0 || !row.cells.iter().any(|cell| is_value(cell)))
     };
+    // A title may happen to have as many delimiters as the header.
+    if let [_, second, third, ..] = rows
+        && wanted.is_empty()
+        && second.follows_gap
+        && !third.follows_gap
+        && second.filled == second.cells.len()
+        && second.extent >= third.extent
+        && [second, third].map(|row| row.cells.iter().any(|cell| is_value(cell))) == [false, true]
+    {
+        return 1;
+    }
     (0..rows.len().min(TITLE_ROWS_MAX)).find(|&at| is_header(at)).unwrap_or(0)
 }
 
@@ -119,7 +149,18 @@ fn is_value(cell: &str) -> bool {
     cell.contains(|character: char| character.is_ascii_digit()) && !cell.contains(char::is_alphabetic)
 }
 
+/// Whether both are numbers, or both dates. A year may well name a column of numbers.
+fn is_like_data(cell: &str, below: &str) -> bool {
+    let is_date = |cell: &str| cell.trim_start_matches('-').contains(['-', '/', ':']) || cell.matches('.').count() > 1;
+    is_value(cell) && is_value(below) && is_date(cell) == is_date(below) && !matches!(cell.parse(), Ok(1900..2100))
+}
+
 impl Row {
+    /// As pandas names those that have no names.
+    fn counts_columns(&self) -> bool {
+        self.cells.iter().filter(|cell| !cell.is_empty()).enumerate().all(|(number, cell)| cell.parse() == Ok(number))
+    }
+
     fn new(sample: &[u8], top: usize, record: &ByteRecord, follows_blank: bool) -> Self {
         // The reader's position is that of the line breaks before the row.
         let before = top + record.position().map_or(0, |position| position.byte() as usize);
@@ -132,6 +173,8 @@ impl Row {
             extent: cells.iter().rposition(|cell| !cell.is_empty()).map_or(0, |last| last + 1),
             filled: cells.iter().filter(|cell| !cell.is_empty()).count(),
             follows_gap: follows_blank || line_starts(&sample[start - breaks..start]).count() > 2,
+            is_spaced: record.get(1).is_some_and(|second| !second.is_empty())
+                && record.iter().skip(1).all(|cell| cell.first().is_none_or(|&first| first == b' ')),
             cells,
         }
     }

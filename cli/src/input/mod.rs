@@ -13,15 +13,16 @@ use std::rc::Rc;
 
 use anyhow::{Context, Result, bail, ensure};
 use bytes::Bytes;
-use cauce_client::{Payloads, Record, limits::ID_BYTES_MAX};
+use cauce_client::{Payloads, Record, limits::ID_BYTES_MAX, partitioner::partition_for_key, v1::Topic};
 use cauce_schema::Contract;
 use encoding_rs::Encoding;
+use jiff::Timestamp;
 use numbers::Decimal;
 use source::Shape;
 pub use source::{Source, read_text};
 use times::{Doubt, TimeFormat};
 
-use crate::output::{inert, note};
+use crate::output::{inert, note, span, time};
 
 #[derive(Clone)]
 pub enum Form {
@@ -55,6 +56,9 @@ pub struct Fields {
     /// What separates the cells: one character, or tab [default: detected]
     #[arg(long, value_name = "CHARACTER", value_parser = delimiter)]
     delimiter: Option<u8>,
+    /// Take quotes in CSV as ordinary characters
+    #[arg(long)]
+    unquoted: bool,
     /// The line that names the columns [default: detected]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
     header_line: Option<u32>,
@@ -73,7 +77,7 @@ pub struct Row {
 /// What the topic will take.
 #[derive(Clone)]
 pub struct Rules {
-    pub partitions: u32,
+    pub topic: Rc<Topic>,
     pub contract: Option<Rc<Contract>>,
     /// Whether a value that is too large for a record goes to an object store.
     pub offloads: bool,
@@ -81,13 +85,43 @@ pub struct Rules {
 
 impl Rules {
     pub fn plain(partitions: u32) -> Self {
-        Self { partitions, contract: None, offloads: false }
+        let topic = Topic { partitions, future_ms_max: -1, ..Topic::default() }.into();
+        Self { topic, contract: None, offloads: false }
+    }
+
+    /// As the broker would, which by then may have stored other rows.
+    fn check_placing(&self, Row { partition, record, .. }: &Row) -> Result<()> {
+        let Topic { partitions, compact, refuse_misplaced, future_ms_max, .. } = *self.topic;
+        if let Some(partition) = *partition {
+            ensure!(
+                partition < partitions,
+                "the topic has no partition {partition}: choose one from 0 to {}, or none",
+                partitions - 1
+            );
+            let home = record
+                .key
+                .as_ref()
+                .filter(|_| refuse_misplaced)
+                .map_or(partition, |key| partition_for_key(key, partitions));
+            ensure!(
+                home == partition,
+                "its key belongs in partition {home}, and the topic refuses it elsewhere: leave the partition out"
+            );
+        }
+        ensure!(!compact || record.key.is_some(), "the topic is compacted, so each record needs a key: give it one");
+        if let Some(timestamp) = record.timestamp.filter(|_| future_ms_max >= 0) {
+            ensure!(
+                timestamp.saturating_sub(Timestamp::now().as_millisecond()) <= future_ms_max,
+                "its time, {}, is over {} in the future: correct it or its zone, or allow more with `cauce topic alter --max-future`",
+                time(timestamp),
+                span(future_ms_max)
+            );
+        }
+        Ok(())
     }
 
     fn admit(&self, mut row: Row) -> Result<Row> {
-        if let Some(partition) = row.partition.filter(|&partition| partition >= self.partitions) {
-            bail!("the topic has no partition {partition}: choose one from 0 to {}, or none", self.partitions - 1);
-        }
+        self.check_placing(&row)?;
         let size = row.id.as_ref().map_or(1, Bytes::len);
         ensure!((1..=ID_BYTES_MAX).contains(&size), "an id has 1 to {ID_BYTES_MAX} bytes, and this has {size}");
         if let Some(contract) = &self.contract {
@@ -167,6 +201,10 @@ impl Input {
 }
 
 impl Fields {
+    fn named(&self) -> impl Iterator<Item = &String> + Clone {
+        [&self.key, &self.time, &self.id].into_iter().flatten()
+    }
+
     /// Makes a record from a row's JSON, and the text of its key, time and id fields. Those are `None` if they are empty.
     fn row(&self, value: Vec<u8>, key: Option<&str>, time: Option<&str>, id: Option<&str>) -> Result<Row> {
         if let (Some(field), None | Some("")) = (&self.id, id) {

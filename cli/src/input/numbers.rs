@@ -34,10 +34,20 @@ impl Decimal {
         if is_number(cell) && (self == Self::Point || !cell.contains('.')) {
             return Some(cell.into());
         }
-        let (sign, digits) = cell.strip_prefix('-').map_or(("", cell), |rest| ("-", rest));
+        // Without a fraction, a plus or a space is likelier part of a telephone number.
+        let has_fraction = cell.contains(mark);
+        let unsigned = cell.strip_prefix('+').filter(|_| has_fraction).unwrap_or(cell);
+        let (sign, digits) = cell.strip_prefix('-').map_or(("", unsigned), |rest| ("-", rest));
         let (whole, fraction) =
             digits.split_once(mark).map_or((digits, None), |(whole, fraction)| (whole, Some(fraction)));
-        let groups = Vec::from_iter(whole.split([other, '\'', '’', '\u{a0}', '\u{202f}']));
+        let groups = Vec::from_iter(whole.split([
+            other,
+            if has_fraction { ' ' } else { other },
+            '\'',
+            '’',
+            '\u{a0}',
+            '\u{202f}',
+        ]));
         let is_grouped = (1..=3).contains(&groups[0].len()) && groups[1..].iter().all(|group| group.len() == 3);
         let number =
             format!("{sign}{}{}", groups.concat(), fraction.map_or(String::new(), |fraction| format!(".{fraction}")));
@@ -94,6 +104,7 @@ impl Survey {
             _ if given.is_some() => given,
             _ if !self.has_comma && !shows_comma && (shows_point || delimiter != b';') => Some(Decimal::Point),
             _ if self.has_comma && !shows_point && (shows_comma || delimiter == b';') => Some(Decimal::Comma),
+            _ if shows_comma && !shows_point && delimiter != b',' => Some(Decimal::Comma),
             _ if self.has_comma && shows_point && !shows_comma && delimiter != b';' => Some(Decimal::Point),
             (_, _, Some((line, cell))) => {
                 bail!(

@@ -86,6 +86,8 @@ fn a_file_gives_the_same_records_however_it_was_saved() {
         plain.replace('\n', ",\n"),
         plain.replace('\n', ",\n").replacen(",\n", "\n", 1),
         plain.replace("\n12", "\n,,,\ncard,name,amount,at\n12"),
+        plain.replace("\n12", "\n\"card\",name,amount,at\n12"),
+        german.replace("1.234,50", "+1 234,50"),
         format!("Payments, April 2018\n{plain}"),
         format!("sep=;\r\n{german}"),
         format!("Umsätze;;;\r\nKonto:;123;;\r\n;;;\r\n{german};;;\r\n"),
@@ -189,7 +191,7 @@ fn absent_empty_and_the_text_null_stay_apart() {
 fn a_bad_file_is_refused_whole_with_its_cause() {
     let huge = format!("a,b\n1,2\n3,{}\n", "x".repeat(2 << 20));
     let cut = gzip(b"a,b\n1,2\n");
-    let cases: [(&[u8], Form, &str); 26] = [
+    let cases: [(&[u8], Form, &str); 28] = [
         (b"a,b\n1,2\n3\n", fields("", ""), "line 3: it has 1 cells"),
         (b"a,b\n1,\"2\n3,4\n", fields("", ""), "line 2: a quote is opened"),
         (b"a,b\n1,\"x\n2,y\n3,\"z\"\n", fields("", ""), "line 2: a quote is opened"),
@@ -206,7 +208,13 @@ fn a_bad_file_is_refused_whole_with_its_cause() {
             "line 2: b is \"01/02/2024\": either number could be the month: give --time-format",
         ),
         (b"a,b\n1,yesterday\n", fields("", "b"), "line 2: b is \"yesterday\": expected an ISO 8601"),
-        (b"a;b\n1,5;1.234\n", fields("", ""), "line 2: column b is \"1.234\", which may have thousands or a fraction"),
+        (
+            b"a;b;c\n1,5;1.234;0.5\n",
+            fields("", ""),
+            "line 2: column b is \"1.234\", which may have thousands or a fraction",
+        ),
+        (b"ann,1250,2025-03-01\nbob,400,2025-03-02\n", fields("", ""), "line 1 has \"1250\", which looks like data"),
+        (b"{\"a\": 1}\n", fields("b", ""), "no field \"b\""),
         (b"a,b\nx,y,z\nu,v,w\n", fields("", ""), "line 2: it has 3 cells"),
         (b"a,b,c\n1,x,\n2,Doe, J,\n", fields("", ""), "line 3: it has 4 cells"),
         (
@@ -237,4 +245,33 @@ fn a_word_among_numbers_is_named_wherever_it_is() {
         let notes = check(format!("card,amount\n{rows}"), fields("", "")).unwrap().notes;
         assert_eq!(notes, [format!("column amount is text, since line {line} has \"n/a\"")]);
     }
+}
+
+#[test]
+fn a_header_in_another_letter_case_gives_the_same_records() {
+    let read = |header, key| records(check(format!("{header}\nann,5\n"), fields(key, "")).unwrap());
+    for (header, key) in [("card,cents", "card"), ("CARD,CENTS", "CARD")] {
+        for other in ["card,cents", "CARD,CENTS", "Card,Cents"] {
+            assert_eq!(read(other, key), read(header, key));
+        }
+    }
+    assert_eq!(read("cardId,sumCents", "cardId"), [Record::new(r#"{"cardId":"ann","sumCents":5}"#).with_key("ann")]);
+}
+
+#[test]
+fn titles_joins_spaces_and_stray_quotes_are_not_taken_for_data() {
+    let wanted = [r#"{"card":"ann","cents":1250}"#; 2];
+    assert_eq!(values("Payments, March 2025\n\ncard,cents\nann,1250\nann,1250\n"), wanted);
+    assert_eq!(values(&"\u{feff}\"card\",\"cents\"\r\n\"ann\",\"1250\"\r\n".repeat(2)), wanted);
+    assert_eq!(values("id, name\n1, \"Doe, J\"\n"), [r#"{"id":1,"name":"Doe, J"}"#]);
+    assert_eq!(values("region,2017,2018-01\nnorth,1,2\n"), [r#"{"region":"north","2017":1,"2018-01":2}"#]);
+    assert_eq!(values("0,1\n7,8\n"), [r#"{"0":7,"1":8}"#]);
+    assert_eq!(values("Menge;Preis;Tel\n1.250;9,99;+49 301\n"), [r#"{"Menge":1250,"Preis":9.99,"Tel":"+49 301"}"#]);
+    let unquoted = Form::Rows(Fields { unquoted: true, ..Fields::default() }.into());
+    assert_eq!(
+        records(check("a\tb\n\"Best\" buy\t1\n", unquoted).unwrap()),
+        [Record::new(r#"{"a":"\"Best\" buy","b":1}"#)]
+    );
+    let keys = records(check("{\"k\": 1}\n{}\n", fields("k", "")).unwrap()).into_iter().map(|record| record.key);
+    assert_eq!(Vec::from_iter(keys), [Some("1".into()), None]);
 }

@@ -38,7 +38,7 @@ const FILLERS: &str = "monday tuesday wednesday thursday friday saturday sunday 
 static CLOCK: LazyLock<Regex> = LazyLock::new(|| {
     let clock = r"(\d{1,2}):(\d\d)(?::(\d\d)(?:[.,](\d{1,9}))?)?\s*(?:([ap])\.?m\b\.?|uhr\b)?";
     Regex::new(&format!(
-        r"(?:^|[\s,t]){clock}\s*(?:(z|utc|gmt|cet|mez|cest|mesz)\b|utc|gmt)?\s*(?:([+-])(\d\d?):?(\d\d)?)?"
+        r"(?:^|[\s,t]){clock}\s*(?:(z|utc|gmt|cet|mez|cest|mesz)\b|utc|gmt)?\s*(?:([+-])(\d\d?):?(\d\d)?(?:\s+(?:utc|gmt|[a-z]{{1,3}}[sde]t)\b)?)?"
     ))
     .expect("it is valid")
 });
@@ -105,7 +105,7 @@ pub fn read(text: &str, format: Option<&TimeFormat>) -> Result<i64> {
         (None, Some(14)) => by_pattern("%Y%m%d%H%M%S", text).context(EXPECTED),
         (None, Some(16)) => count(3),
         (None, Some(19)) => count(6),
-        _ => args::time(text).or_else(|_| spelled(&text.to_lowercase(), format)),
+        _ => args::time(text).or_else(|_| spelled(&text.to_lowercase().replace(char::is_whitespace, " "), format)),
     }
 }
 
@@ -208,6 +208,9 @@ mod tests {
             "13.04.2018 16:05:00,000 MESZ",
             "Freitag, 13. April 2018 um 14:05",
             "4/13/2018 2:05 PM",
+            "4/13/18, 2:05\u{202f}PM",
+            "2018-04-13 14:05:00 +0000 UTC",
+            "2018-04-13 10:05:00 -0400 EDT",
             "13/04/2018 14:05",
             "April 13th, 2018 at 2:05 p.m.",
             "13-Apr-18 14:05",

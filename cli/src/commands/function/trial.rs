@@ -117,11 +117,11 @@ pub fn run(args: Args, out: Output) -> Result<()> {
 
     let state = if args.state { KeyState::gather(trial.state()?) } else { Vec::new() };
     state.iter().try_for_each(|key| {
-        out.show(&json!({"state": key}), format_args!("state {}", inert(&json!(key).to_string())))
+        out.show_if_read(&json!({"state": key}), format_args!("state {}", inert(&json!(key).to_string())))
     })?;
     let letters = trial.dead_letters()?;
     for letter in &letters {
-        out.show(
+        out.show_if_read(
             &json!({"dead_letter": dlq::to_json(letter.clone())}),
             format_args!("\n{}", dlq::to_text(letter.clone())),
         )?;
@@ -141,15 +141,18 @@ fn show(happening: Happening, out: Output) -> Result<()> {
         Happening::Output(output, offset, record) if out.json => {
             let mut value = json!(RecordJson::new(0, offset, record));
             value["output"] = output.into();
-            out.show(&value, "")
+            out.show_if_read(&value, "")
         }
         Happening::Output(output, _, Record { key, value, timestamp, .. }) => {
             let (key, value) = (readable(key.as_deref()), readable(value.as_deref()));
-            out.show(&(), format_args!("{} {} {key} {value}", inert(output), time(timestamp.unwrap_or_default())))
+            out.show_if_read(
+                &(),
+                format_args!("{} {} {key} {value}", inert(output), time(timestamp.unwrap_or_default())),
+            )
         }
-        Happening::Log(line) => out.show(&json!({"log": line}), format_args!("log {}", inert(line))),
+        Happening::Log(line) => out.show_if_read(&json!({"log": line}), format_args!("log {}", inert(line))),
         Happening::LogsDropped(count) => {
-            out.show(&json!({"logs_dropped": count}), format_args!("log {}", dropped_note(count)))
+            out.show_if_read(&json!({"logs_dropped": count}), format_args!("log {}", dropped_note(count)))
         }
     }
 }
