@@ -44,6 +44,13 @@ async fn every_codec_round_trips_and_receipts_give_the_true_offsets() {
         }
         assert_eq!(counts, [3000; 3]);
     }
+    let topics = client.activity(Default::default()).await.unwrap().topics;
+    assert!(
+        Compression::ALL
+            .iter()
+            .all(|codec| topics.iter().flat_map(|it| &it.topic).any(|topic| topic.name == codec.to_string())),
+        "{topics:?}"
+    );
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -25,6 +25,21 @@ class ThroughTheHarness(TestCase):
         self.take(["add", -5])
         self.assertIsNone(self.harness.state("k"))
 
+    def test_an_expiry_can_be_cancelled(self) -> None:
+        class Count(Function[bool, int, int]):
+            def on_record(self, keep: bool, count: int, cx: Context[int]) -> int:
+                if keep:
+                    cx.cancel_expiry()
+                else:
+                    cx.expire_at(cx.now + MS)
+                return count + 1
+
+        harness = Harness(Count)
+        for key, keep in [("gone", False), ("kept", False), ("kept", True)]:
+            harness.send(key, keep)
+        harness.advance(MS)
+        self.assertEqual((harness.state("gone"), harness.state("kept")), (None, 2))
+
     def test_a_failed_record_leaves_nothing(self) -> None:
         with self.assertRaises(Reject):
             self.take(["add", 1], ["total"], ["fill", "m", 1], ["timer", "t", 0], ["reject"])
