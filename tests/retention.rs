@@ -1,6 +1,6 @@
 //! Expiry, compaction, and changing a topic while it runs.
 
-use cauce_client::{Reason, Start};
+use cauce_client::{Reason, Record, Start};
 use serde_json::{Value, json};
 
 use crate::cluster::{Cluster, eventually};
@@ -14,14 +14,18 @@ fn contents(cluster: &Cluster, topic: &str) -> Value {
     cluster.consume(topic).iter().map(|record| json!([record["offset"], record["key"], record["value"]])).collect()
 }
 
-#[test]
-fn a_quiet_topic_expires_and_leaves_the_disks_whatever_its_timestamps_say() {
+#[tokio::test(flavor = "multi_thread")]
+async fn a_quiet_topic_expires_and_leaves_the_disks_whatever_its_timestamps_say() {
     let cluster = Cluster::start();
     cluster.run("topic create t --partitions 1 --retention 2s");
     cluster.run("topic create kept --partitions 1 --retention 1h");
     let far = json!({"value": "ephemeral", "timestamp": 4_000_000_000_000_i64});
     cluster.write("far.jsonl", far.to_string());
-    cluster.fails("produce t --records far.jsonl", &["in the future", "3600000 ms", "--max-future"]);
+    cluster.fails("produce t --records far.jsonl", &["line 1", "over 1h in the future", "--max-future"]);
+    let producer = cluster.client().await.producer("t", Default::default()).await.unwrap();
+    let receipt = producer.send(Record::new("ephemeral").with_timestamp(4_000_000_000_000)).await.unwrap();
+    let refusal = receipt.await.unwrap_err().to_string();
+    assert!(["in the future", "3600000 ms", "--max-future"].iter().all(|part| refusal.contains(part)), "{refusal}");
     cluster.run("topic alter t --max-future unlimited");
     cluster.produce("t", [far, json!({"value": "ephemeral"})]);
     cluster.produce("kept", [json!({"value": "ancient", "timestamp": 1})]);

@@ -279,8 +279,9 @@ fn seeks_across(offset: u64) {
 fn eviction_spares_a_segments_end_and_drops_nothing_twice() {
     for (mebibytes, evicted) in [(3, 0), (4, 2), (9, 6)] {
         let (disk, mut storage, entries) = written(2 * mebibytes, 512 << 10);
+        let of_journal = disk.bytes_evicted();
         storage.write([(LOG, Op::Evict), (LOG, Op::Evict)]).unwrap();
-        assert_eq!(disk.bytes_evicted(), evicted << 20);
+        assert_eq!(disk.bytes_evicted() - of_journal, evicted << 20);
         assert_eq!(read_all(&storage, LOG).unwrap(), entries);
     }
 }
