@@ -121,7 +121,7 @@ fn an_interrupted_producer_says_what_it_has_stored() {
     kill_process(Pid::from_child(&producer), Signal::INT).unwrap();
     let output = producer.wait_with_output().unwrap();
     let said = String::from_utf8_lossy(&output.stderr);
-    assert!(!output.status.success() && said.contains("the first 2 records were stored"), "{said}");
+    assert!(output.status.code().is_none() && said.contains("the first 2 records were stored"), "{said}");
 }
 
 #[test]

@@ -75,10 +75,11 @@ pub async fn run(mut args: Args, target: &Target, out: Output) -> Result<()> {
     let began = Instant::now();
     let input = Input::check(source, form, rules).context("nothing was sent")?;
     let progress = progress_bar(input.count, "records");
-    let handing_over = Arc::default();
-    report_interruption(producer.clone(), progress.clone(), Arc::clone(&handing_over))?;
+    let handing_over = Arc::new(Mutex::new(()));
+    report_interruption(producer.clone(), progress.clone(), handing_over.clone())?;
     let sent = send(input, &producer, &progress, &handing_over).await;
     let (flushed, queued) = (producer.flush().await, progress.position());
+    let _unless_interrupted = handing_over.lock().await;
     progress.finish_and_clear();
 
     let (stored, topic) = (producer.acknowledged(), args.topic);
@@ -119,10 +120,10 @@ fn in_doubt(stored: u64, queued: u64) -> String {
 fn report_interruption(producer: Arc<Producer>, progress: ProgressBar, handing_over: Arc<Mutex<()>>) -> Result<()> {
     let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
     tokio::spawn(async move {
-        tokio::select! {
-            _ = interrupt.recv() => {}
-            _ = terminate.recv() => {}
-        }
+        let kind = tokio::select! {
+            _ = interrupt.recv() => SignalKind::interrupt(),
+            _ = terminate.recv() => SignalKind::terminate(),
+        };
         let stopped = timeout(INTERRUPTED_TIME_MAX, handing_over.lock()).await;
         let is_flushed = stopped.is_ok() && matches!(timeout(INTERRUPTED_TIME_MAX, producer.flush()).await, Ok(Ok(())));
         let (stored, queued) = (producer.acknowledged(), progress.position() + u64::from(stopped.is_err()));
@@ -131,9 +132,19 @@ fn report_interruption(producer: Arc<Producer>, progress: ProgressBar, handing_o
             "error: interrupted: {}",
             if is_flushed { only_first(stored) } else { in_doubt(stored, queued) }
         ));
-        crate::exit(1);
+        die_of(kind);
     });
     Ok(())
+}
+
+/// A shell would go on with its script after any other end.
+#[allow(unsafe_code)]
+fn die_of(signal: SignalKind) {
+    // SAFETY: neither takes a pointer, and the default action ends the process.
+    unsafe {
+        libc::signal(signal.as_raw_value(), libc::SIG_DFL);
+        libc::raise(signal.as_raw_value());
+    }
 }
 
 fn only_first(stored: u64) -> String {

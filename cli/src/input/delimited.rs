@@ -42,6 +42,10 @@ pub fn check(source: &mut Source, fields: &Fields, rules: &Rules) -> Result<Inpu
     {
         let decimal = survey.decide(&column.name, &surveys, layout.delimiter, fields.decimal)?;
         (column.is_bare, column.decimal) = (decimal.is_some(), decimal.unwrap_or(Decimal::Point));
+        let guessed = survey.open_point().filter(|_| decimal == Some(Decimal::Comma) && fields.decimal.is_none());
+        notes.extend(guessed.map(|cell| {
+            format!("{cell} in column {} is taken to have thousands, since others have decimal commas. --decimal settles it", column.name)
+        }));
         column.omits_empty = table.header[number].trim().is_empty() && !survey.is_filled();
         notes.extend(
             survey
@@ -243,7 +247,11 @@ fn bare(cell: &str) -> &str {
 
 /// A header may have been saved in another letter case than the one in which the options, and so presumably the functions, know it.
 fn recased(names: &[String], fields: &Fields) -> Option<Vec<String>> {
-    let is_recased = fields.named().next().is_some() && fields.named().all(|name| !names.contains(name));
+    let is_camel =
+        |name: &String| name.chars().zip(name.chars().skip(1)).any(|(a, b)| a.is_lowercase() && b.is_uppercase());
+    let is_recased = fields.named().next().is_some()
+        && !names.iter().any(is_camel)
+        && fields.named().all(|name| !names.contains(name));
     let cases = [str::to_lowercase, str::to_uppercase].map(|case| Vec::from_iter(names.iter().map(|name| case(name))));
     cases.into_iter().find(|names| {
         is_recased

@@ -130,9 +130,11 @@ fn find_header(rows: &[Row], fields: &Fields) -> usize {
         let is_set_apart = above.iter().all(is_plainly_title) || (!wanted.is_empty() && !above.iter().any(names_all));
         is_wide && names_all(row) && is_set_apart && (at == 0 || !row.cells.iter().any(|cell| is_value(cell)))
     };
-    // A title may happen to have as many delimiters as the header.
-    if let [_, second, third, ..] = rows
+    // A title may happen to have as many commas as the header, with spaces behind them as in any sentence.
+    if let [first, second, third, ..] = rows
         && wanted.is_empty()
+        && first.is_spaced
+        && !second.is_spaced
         && second.follows_gap
         && !third.follows_gap
         && second.filled == second.cells.len()

@@ -178,13 +178,16 @@ impl Input {
             read => return read,
         };
         // Another row may have a day that can be no month.
-        let mut read = |order| {
+        let mut read = |order, rules: &Rules| {
             Self::read(source, shape, &Form::Rows(Fields { time_format: Some(order), ..*fields.clone() }.into()), rules)
         };
-        let fits = |order| read(order).err().is_none_or(|error| doubt(&error).is_none());
+        // The wrong order may put an earlier row in the future.
+        let timeless =
+            Rules { topic: Topic { future_ms_max: -1, ..Topic::clone(&rules.topic) }.into(), ..rules.clone() };
+        let fits = |order| read(order, &timeless).err().is_none_or(|error| doubt(&error).is_none());
         match [TimeFormat::DayFirst, TimeFormat::MonthFirst].map(fits) {
-            [true, false] => read(TimeFormat::DayFirst),
-            [false, true] => read(TimeFormat::MonthFirst),
+            [true, false] => read(TimeFormat::DayFirst, rules),
+            [false, true] => read(TimeFormat::MonthFirst, rules),
             _ => Err(ambiguity),
         }
     }

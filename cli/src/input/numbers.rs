@@ -114,6 +114,11 @@ impl Survey {
         })
     }
 
+    /// A cell whose point could as well come before a fraction, if none in the column settles that.
+    pub fn open_point(&self) -> Option<&str> {
+        self.marked.as_ref().filter(|_| !self.has_comma && !self.defies_point).map(|(_, cell)| &**cell)
+    }
+
     fn is_text(&self) -> bool {
         self.defies_point && self.defies_comma
     }

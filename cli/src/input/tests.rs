@@ -255,6 +255,7 @@ fn a_header_in_another_letter_case_gives_the_same_records() {
             assert_eq!(read(other, key), read(header, key));
         }
     }
+    assert_eq!(read("ID,sumCents", "id"), [Record::new(r#"{"ID":"ann","sumCents":5}"#).with_key("ann")]);
     assert_eq!(read("cardId,sumCents", "cardId"), [Record::new(r#"{"cardId":"ann","sumCents":5}"#).with_key("ann")]);
 }
 
@@ -265,6 +266,11 @@ fn titles_joins_spaces_and_stray_quotes_are_not_taken_for_data() {
     assert_eq!(values(&"\u{feff}\"card\",\"cents\"\r\n\"ann\",\"1250\"\r\n".repeat(2)), wanted);
     assert_eq!(values("id, name\n1, \"Doe, J\"\n"), [r#"{"id":1,"name":"Doe, J"}"#]);
     assert_eq!(values("region,2017,2018-01\nnorth,1,2\n"), [r#"{"region":"north","2017":1,"2018-01":2}"#]);
+    assert_eq!(values("name,score\n\nann,absent\nbob,5\n").len(), 2);
+    assert!(
+        check("a;b\n1.250;9,99\n", fields("", "")).unwrap().notes[0]
+            .contains("1.250 in column a is taken to have thousands")
+    );
     assert_eq!(values("0,1\n7,8\n"), [r#"{"0":7,"1":8}"#]);
     assert_eq!(values("Menge;Preis;Tel\n1.250;9,99;+49 301\n"), [r#"{"Menge":1250,"Preis":9.99,"Tel":"+49 301"}"#]);
     let unquoted = Form::Rows(Fields { unquoted: true, ..Fields::default() }.into());
@@ -274,4 +280,17 @@ fn titles_joins_spaces_and_stray_quotes_are_not_taken_for_data() {
     );
     let keys = records(check("{\"k\": 1}\n{}\n", fields("k", "")).unwrap()).into_iter().map(|record| record.key);
     assert_eq!(Vec::from_iter(keys), [Some("1".into()), None]);
+}
+
+#[test]
+fn an_order_of_day_and_month_is_ruled_out_before_a_time_is_refused_for_the_future() {
+    let mut file = tempfile::tempfile().unwrap();
+    file.write_all(b"at\n03/01/2900\n13/01/2900\n").and_then(|()| file.rewind()).unwrap();
+    let february = "2900-02-10T00:00:00Z".parse::<Timestamp>().unwrap();
+    let future_ms_max = february.as_millisecond() - Timestamp::now().as_millisecond();
+    let rules = Rules { topic: Topic { future_ms_max, ..Topic::default() }.into(), ..Rules::plain(1) };
+    assert_eq!(
+        Input::check(Source::new("sample".into(), file).unwrap(), fields("", "at"), rules).unwrap().count,
+        Some(2)
+    );
 }
