@@ -196,7 +196,10 @@ impl Nemesis {
                     && let Ok((id, seeds)) = world.call(add).await
                 {
                     duration.await;
-                    world.add_machine(id, seeds);
+                    // Addresses that are drawn twice give the same id, and a second machine would in effect wipe one that is no victim.
+                    if world.machine(id).is_none() {
+                        world.add_machine(id, seeds);
+                    }
                 }
             }
             Fault::Drain => {
