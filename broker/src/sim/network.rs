@@ -24,6 +24,8 @@ const WATCH_INTERVAL: Duration = Duration::from_millis(100);
 
 #[derive(Default)]
 pub struct Weather {
+    /// Until then, the object store stalls now and again.
+    pub is_healed: bool,
     /// From one broker to another.
     pub cuts: BTreeSet<(BrokerId, BrokerId)>,
     /// The chance that a message is lost, and again that it is repeated, and again that it is held up for long.

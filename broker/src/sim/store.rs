@@ -20,7 +20,8 @@ impl SimStore {
         // It goes on without its caller, as a request that has been sent does.
         let served = tokio::spawn(async move {
             let mishap = || if world.has_mishap() { Err(Error::unavailable("the store has failed")) } else { Ok(()) };
-            pause(0..if one_in(50) { 4000 } else { 30 }).await;
+            let stalls = one_in(50) && !world.weather.lock().is_healed;
+            pause(0..if stalls { 4000 } else { 30 }).await;
             let answer = mishap().and_then(|()| act(&mut world.objects.lock()));
             mishap().and(answer)
         });

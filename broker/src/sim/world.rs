@@ -130,6 +130,7 @@ impl World {
 
         let (clients, nemesis) = (Clients::start(&self, replicas).await, Nemesis::new(&self, replicas));
         nemesis.rage(FAULTS_TIME).await;
+        self.weather.lock().is_healed = true;
         tracing::info!("healed");
         timeout(PROGRESS_TIME_MAX, clients.finish()).await.expect("a healed cluster makes progress");
         self.machines.lock().clear();
