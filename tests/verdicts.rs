@@ -117,6 +117,22 @@ fn a_verdict_shares_the_streams_state_and_stands_for_the_window_of_its_id() {
     assert_eq!(cluster.json(&decide(ADD, "--id a"))["outputs"][0]["value"], "23");
 }
 
+#[tokio::test(flavor = "multi_thread")]
+async fn the_outputs_of_verdicts_reach_their_topic_in_order_among_others_and_with_nothing_after_them() {
+    let cluster = scripted("");
+    let (client, event) = (cluster.client().await, || Record::new(ADD).with_key("k"));
+    let (decider, producer) =
+        (client.decider("in", "f").await.unwrap(), client.producer("in", Default::default()).await.unwrap());
+    for number in 0..100 {
+        match number % 7 {
+            3 => drop(producer.send(event()).await.unwrap().await.unwrap()),
+            _ => assert_eq!(decider.decide(event()).await.unwrap().outputs.len(), 1),
+        }
+    }
+    cluster.wait("f");
+    assert_eq!(emitted(&cluster, "out"), Vec::from_iter(1..=100));
+}
+
 #[test]
 fn without_a_verdict_the_call_says_why_and_whether_the_event_is_stored() {
     let cluster = scripted("--backoff 1h");

@@ -90,6 +90,12 @@ impl LogDraft {
 
     /// Entries come in order, from [`index_next`](Self::index_next) on.
     pub fn push(&mut self, entry: Entry) -> Result<()> {
+        let is_full = self.open.as_ref().is_some_and(|open| open.writer.segment().end.position >= self.segment_bytes);
+        // Compaction may have taken a segment's last records, so only the next entry can say which offset it had reached.
+        if is_full && entry.envelope.offset > 0 {
+            self.seal()?;
+            self.offset = self.offset.max(entry.envelope.offset);
+        }
         let open = match &mut self.open {
             Some(open) => open,
             none => {
@@ -98,12 +104,11 @@ impl LogDraft {
                 none.insert(Draft::new(writer))
             }
         };
-        open.push(entry)?;
-        if open.writer.segment().end.position >= self.segment_bytes { self.seal() } else { Ok(()) }
+        open.push(entry)
     }
 
-    /// Makes it a durable log that ends with the entry `index_last`, and returns the offset after its last record.
-    pub fn finish(&mut self, index_last: u64) -> Result<u64> {
+    /// Makes it a durable log that ends with the entry `index_last`.
+    pub fn finish(&mut self, index_last: u64) -> Result<()> {
         if self.index_next() <= index_last {
             self.push(placeholder(index_last))?;
         }
@@ -111,7 +116,7 @@ impl LogDraft {
         for dir in [&self.dir, &self.reader.0.dir] {
             self.reader.0.disk.sync_dir(dir).map_err(Error::io("sync", dir))?;
         }
-        Ok(self.offset)
+        Ok(())
     }
 
     fn seal(&mut self) -> Result<()> {

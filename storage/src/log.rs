@@ -200,6 +200,11 @@ impl Log {
         Ok(large)
     }
 
+    /// Begins to write out what a [sync](Self::sync) will wait for.
+    pub fn hasten(&self) -> Result<()> {
+        self.active.iter().filter(|_| self.bytes_unsynced).try_for_each(SegmentWriter::hasten)
+    }
+
     /// Makes all that was written durable without the journal's copies.
     pub fn sync(&mut self) -> Result<()> {
         self.settle(false)

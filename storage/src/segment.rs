@@ -202,6 +202,11 @@ impl SegmentWriter {
         }
     }
 
+    /// Begins to write out the stretch that is not full yet.
+    pub fn hasten(&self) -> Result<()> {
+        self.file.hasten(self.written - self.written % STRETCH_BYTES..self.written)
+    }
+
     pub fn sync(&self) -> Result<()> {
         self.file.sync()
     }

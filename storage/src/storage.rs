@@ -239,6 +239,10 @@ impl Storage {
     fn sync(&mut self, ids: &[LogId]) -> Result<()> {
         let unsynced = Vec::from_iter(ids.iter().filter(|id| !self.logs[id].is_synced()));
         let is_written_back = unsynced.len() >= WRITE_BACK_LOGS_MIN && self.shelf.disk.write_back(&self.shelf.dir);
+        if unsynced.len() > 1 && !is_written_back {
+            // Begun together, they share the file system's own commit.
+            unsynced.iter().try_for_each(|id| self.logs[id].hasten())?;
+        }
         // One real sync hears of a failure of the device's flush, which an older kernel's `syncfs` keeps to itself.
         let settle = |id| {
             self.logs.get_mut(id).map_or(Ok(()), |log| log.settle(is_written_back && unsynced.last() != Some(&id)))

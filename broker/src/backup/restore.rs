@@ -193,9 +193,8 @@ impl<'a> Copy<'a> {
         let (mut log, mut terms) = (LogState::default(), Terms::default());
         // A Store's keys stand for all its entries.
         let (discarded, offset) = partition.as_ref().map_or((index, 0), |state| (0, state.end));
-        for draft in self.drafts(discarded, offset)? {
-            log.settings.offset_sealed = draft.finish(index)?;
-        }
+        self.drafts(discarded, offset)?.try_for_each(|draft| draft.finish(index))?;
+        log.settings.offset_sealed = offset;
         let (settings, segment_bytes) = (&mut log.settings, self.segment_bytes());
         (settings.generation, settings.discarded, settings.segment_bytes) =
             (self.generation.number, discarded, segment_bytes);

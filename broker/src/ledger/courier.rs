@@ -11,9 +11,12 @@ use cauce_proto::{
     internal::{BatchTags, Parcel, Writer, writer::Id},
 };
 use cauce_record::{Batch, limits::BATCH_BYTES_MAX};
-use tokio::{task::JoinSet, time::sleep};
+use tokio::{
+    task::JoinSet,
+    time::{Instant, sleep},
+};
 
-use super::{Delivery, Parcels, Place};
+use super::{Delivery, Parcels, Place, due};
 use crate::{broker::Broker, budget::Gauge};
 
 /// A ledger whose outbox is this large takes no more input.
@@ -21,6 +24,8 @@ const OUTBOX_BYTES_MAX: usize = 8 << 20;
 /// What a parcel costs beyond its batch.
 const PARCEL_OVERHEAD_BYTES: usize = 256;
 const RETRY_DELAY: Duration = Duration::from_millis(200);
+/// Parcels that may linger leave at most this often, so that they share their destinations' syncs.
+const LINGER_TIME: Duration = Duration::from_millis(50);
 
 pub struct Courier {
     broker: Arc<Broker>,
@@ -32,13 +37,17 @@ pub struct Courier {
     lanes: BTreeMap<Place, VecDeque<(u64, Parcel)>>,
     /// Each ends with its destination, its size, and what became of it.
     deliveries: JoinSet<Result<(Place, usize, Delivery)>>,
+    /// They come after all that is in the lanes.
+    lingering: Parcels,
+    linger_until: Instant,
     /// Of the parcels drafted and not yet delivered.
     bytes: usize,
 }
 
 impl Courier {
     pub fn new(broker: Arc<Broker>, writer: u64, group: Arc<Gauge>) -> Self {
-        Self { broker, writer, group, lanes: BTreeMap::new(), deliveries: JoinSet::new(), bytes: 0 }
+        let (lanes, deliveries, lingering) = Default::default();
+        Self { broker, writer, group, lanes, deliveries, lingering, linger_until: Instant::now(), bytes: 0 }
     }
 
     pub(super) fn writer(&self) -> u64 {
@@ -56,9 +65,19 @@ impl Courier {
         self.resize(self.bytes + size(parcels));
     }
 
-    pub(super) fn dispatch(&mut self, parcels: Parcels) {
+    /// A parcel that may not linger takes those that do along.
+    pub(super) fn dispatch(&mut self, parcels: Parcels, may_linger: bool) {
+        let is_due = !parcels.is_empty() && (!may_linger || self.linger_until <= Instant::now());
+        self.lingering.extend(parcels);
+        if is_due {
+            self.release();
+        }
+    }
+
+    fn release(&mut self) {
         let mut idle = Vec::new();
-        for (serial, parcel) in parcels {
+        self.linger_until = Instant::now() + LINGER_TIME;
+        for (serial, parcel) in self.lingering.drain(..) {
             let destination = (parcel.topic, parcel.partition);
             let lane = self.lanes.entry(destination).or_insert_with(|| {
                 idle.push(destination);
@@ -69,9 +88,17 @@ impl Courier {
         idle.into_iter().for_each(|destination| self.send_next(destination));
     }
 
-    /// Waits for a delivery, or returns `None` at once if none is under way. Safe to interrupt.
+    /// Waits for a delivery, or returns `None` at once if it has no parcel. Safe to interrupt.
     pub(super) async fn delivered(&mut self) -> Option<Result<Delivery>> {
-        let ended = self.deliveries.join_next().await?.unwrap_or_else(|stopped| Err(Error::unavailable(stopped)));
+        let ended = loop {
+            tokio::select! {
+                biased;
+                Some(()) = due((!self.lingering.is_empty()).then_some(self.linger_until)) => self.release(),
+                Some(ended) = self.deliveries.join_next() => break ended,
+                else => return None,
+            }
+        };
+        let ended = ended.unwrap_or_else(|stopped| Err(Error::unavailable(stopped)));
         Some(ended.map(|(destination, bytes, delivery)| {
             self.resize(self.bytes - bytes);
             self.send_next(destination);

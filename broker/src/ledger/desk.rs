@@ -75,7 +75,10 @@ struct Withheld {
 }
 
 enum Drafted {
-    Closed(Patch),
+    Closed {
+        patch: Patch,
+        may_linger: bool,
+    },
     /// For at most this long in all.
     SetAside(Duration),
 }
@@ -90,7 +93,14 @@ struct Aside {
 struct Posting {
     commit: Commit,
     parcels: Parcels,
+    may_linger: bool,
     answers: Vec<(Reply, Result<Receipt>)>,
+}
+
+impl Posting {
+    fn new(commit: Commit, parcels: Parcels) -> Self {
+        Self { commit, parcels, may_linger: false, answers: Vec::new() }
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -130,7 +140,7 @@ impl<B: Books> Desk<B> {
         let (books, parcels) = blocking(load).await?;
         courier.expect(&parcels);
         // So the outbox waits for the first call of `next`, by when the writer has a catalog that knows its topics.
-        let outbox = Posting { commit: session.propose(Default::default()).await, parcels, answers: Vec::new() };
+        let outbox = Posting::new(session.propose(Default::default()).await, parcels);
         let orders = broker.mailboxes.open(courier.writer());
         let (books, postings) = (Mutex::new(books).into(), [outbox].into());
         Ok(Self {
@@ -182,8 +192,9 @@ impl<B: Books> Desk<B> {
                 Sequel::Certain => SEQUELS_TIME_MAX,
                 Sequel::Possible if !has_parcels && !draft.has_parcels() => SWEEP_DELAY,
                 _ => {
+                    let may_linger = draft.may_linger && !has_parcels;
                     let (patch, parcels) = draft.close(books);
-                    return Ok((done, Drafted::Closed(patch), parcels));
+                    return Ok((done, Drafted::Closed { patch, may_linger }, parcels));
                 }
             };
             Ok((done, Drafted::SetAside(patience), draft.set_aside()))
@@ -193,8 +204,8 @@ impl<B: Books> Desk<B> {
         let Aside { since, mut parcels } =
             self.aside.take().unwrap_or_else(|| Aside { since: Instant::now(), parcels: Vec::new() });
         parcels.extend(own);
-        let patch = match drafted {
-            Drafted::Closed(patch) => patch,
+        let (patch, may_linger) = match drafted {
+            Drafted::Closed { patch, may_linger } => (patch, may_linger),
             Drafted::SetAside(patience) => {
                 (self.sweep_at, self.aside) = (Some(since + patience), Some(Aside { since, parcels }));
                 return Ok(done);
@@ -203,7 +214,7 @@ impl<B: Books> Desk<B> {
         self.sweep_at = None;
         if !patch.is_empty() {
             let commit = self.session.propose(patch).await;
-            self.postings.push_back(Posting { commit, parcels, answers: Vec::new() });
+            self.postings.push_back(Posting { may_linger, ..Posting::new(commit, parcels) });
             self.last = Last::Fresh;
         }
         Ok(done)
@@ -230,7 +241,7 @@ impl<B: Books> Desk<B> {
         if !matches!((self.last, self.postings.len()), (Last::Fresh, 1..) | (Last::Confirmation, 2..)) {
             self.last = Last::Confirmation;
             let commit = self.session.propose(Default::default()).await;
-            self.postings.push_back(Posting { commit, parcels: Vec::new(), answers: Vec::new() });
+            self.postings.push_back(Posting::new(commit, Vec::new()));
         }
         self.postings.back_mut().expect("there is one now").answers.push((reply, answer));
     }
@@ -278,11 +289,11 @@ impl<B: Books> Desk<B> {
         tokio::select! {
             biased;
             Some(committed) = next_commit(&mut self.postings) => {
-                let Posting { parcels, answers, .. } = committed?;
+                let Posting { parcels, may_linger, answers, .. } = committed?;
                 self.session.settle();
                 match &mut self.withheld {
                     Some(withheld) => withheld.parcels.extend(parcels),
-                    None => self.courier.dispatch(parcels),
+                    None => self.courier.dispatch(parcels, may_linger),
                 }
                 answers.into_iter().for_each(|(reply, answer)| drop(reply.send(answer)));
                 Ok(Event::Progress)
@@ -311,7 +322,7 @@ impl<B: Books> Desk<B> {
     }
 
     fn lift(&mut self) {
-        self.courier.dispatch(self.withheld.take().map(|withheld| withheld.parcels).unwrap_or_default());
+        self.courier.dispatch(self.withheld.take().map(|withheld| withheld.parcels).unwrap_or_default(), false);
     }
 }
 

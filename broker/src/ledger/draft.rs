@@ -16,6 +16,8 @@ pub struct Draft<'a> {
     bytes: usize,
     parcels: Parcels,
     pub sequel: Sequel,
+    /// Whether those who wait for its outputs get them in another way.
+    pub may_linger: bool,
 }
 
 /// Whether more may go into the same entry.
@@ -41,7 +43,7 @@ impl<'a> Draft<'a> {
     pub fn new(ledger: &'a mut Ledger, view: View) -> Self {
         let ((changes, bytes), mut reader) = (mem::take(&mut ledger.aside), Reader::new(ledger.keys, view));
         reader.changes = changes;
-        Self { reader, bytes, ledger, parcels: Vec::new(), sequel: Sequel::None }
+        Self { reader, bytes, ledger, parcels: Vec::new(), sequel: Sequel::None, may_linger: false }
     }
 
     /// At least the size of its changes.

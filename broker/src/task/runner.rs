@@ -160,7 +160,11 @@ impl Runner {
             Event::Embargo(embargo, reply) => self.desk.embargo(embargo, reply).await,
             Event::Order(order, reply) => match order.kind {
                 Some(order::Kind::Verdict(request)) => {
-                    self.desk.books().await_verdict(request, reply);
+                    let fresh = self.desk.books().verdicts.fresh.answer(&request);
+                    match fresh {
+                        Some(answer) => self.desk.answer_with_fact(reply, answer),
+                        None => self.desk.books().await_verdict(request, reply),
+                    }
                     Ok(())
                 }
                 kind => self.desk.serve(reply, |books, draft| books.obey(draft, kind)).await,
@@ -272,8 +276,13 @@ impl Runner {
             let answers = books.take_answers(draft)?;
             // A task that is behind catches up sooner with fewer entries. One that is not commits its outputs at once.
             if has_run && answers.is_empty() && books.has_room_in(draft) {
-                draft.sequel = if books.is_behind(&draft.tally(), known) { Sequel::Certain } else { Sequel::Possible };
+                if books.is_behind(&draft.tally(), known) {
+                    (draft.sequel, books.verdicts.fresh) = (Sequel::Certain, Default::default());
+                } else if books.verdicts.fresh.is_empty() {
+                    draft.sequel = Sequel::Possible;
+                }
             }
+            draft.may_linger = books.verdicts.fresh.tells_all();
             Ok((has_run, work, answers))
         };
         let (has_run, mut work, answers) = seated(&mut seat, self.desk.post(step)).await?;
@@ -292,6 +301,7 @@ impl Runner {
         self.rest_at = None;
         self.work.iter_mut().for_each(|work| work.worker.guest.rest());
         self.desk.forgo_sequel().await?;
+        self.desk.books().verdicts.fresh = Default::default();
         self.desk.books().shed_beyond(0.5);
         Ok(())
     }

@@ -1,6 +1,9 @@
 //! What a task has made of the records that `decide` stored, and the callers who wait for that.
 
-use std::{collections::BTreeSet, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
 use cauce_proto::{
     Error, Result,
@@ -29,6 +32,31 @@ pub struct Verdicts {
     /// The records in hand that need one. A held record has its own flag.
     pub asked: BTreeSet<Position>,
     waiters: Vec<Waiter>,
+    pub fresh: Fresh,
+}
+
+/// The verdicts of the last step. A task often runs a record before the question about it arrives.
+#[derive(Default)]
+pub struct Fresh {
+    given: BTreeMap<Position, Verdict>,
+    /// How many outputs that step has emitted that are in none of them.
+    untold: usize,
+}
+
+impl Fresh {
+    pub fn is_empty(&self) -> bool {
+        self.given.is_empty()
+    }
+
+    pub fn tells_all(&self) -> bool {
+        !self.is_empty() && self.untold == 0
+    }
+
+    /// It holds once that step's entry has committed.
+    pub fn answer(&mut self, request: &VerdictRequest) -> Option<Receipt> {
+        let verdict = self.given.remove(&(request.topic, request.offset))?;
+        Some(Receipt { verdict: Some(verdict.into()), ..Receipt::default() })
+    }
 }
 
 struct Waiter {
@@ -99,6 +127,7 @@ impl TaskBooks {
 
     /// For events that have been handled, with their outputs.
     pub fn give_verdicts(&mut self, draft: &mut Draft, events: &[Event], outputs: &[Emitted]) -> Result<()> {
+        self.verdicts.fresh.untold += outputs.len();
         if self.verdicts.asked.is_empty() {
             return Ok(());
         }
@@ -133,6 +162,8 @@ impl TaskBooks {
         read.verdicts_start = origin.offset.min(read.verdicts_since.map_or(u64::MAX, |_| read.verdicts_start));
         read.verdicts_end = read.verdicts_end.max(origin.offset + 1);
         read.verdicts_since.get_or_insert(time);
+        self.verdicts.fresh.untold -= verdict.outputs.len();
+        self.verdicts.fresh.given.insert(position, verdict);
         Ok(())
     }
 

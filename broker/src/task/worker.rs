@@ -33,6 +33,7 @@ impl Worker {
     /// Takes the backlog away once it is used up. Returns `false` if nothing could be run for now, for want of memory.
     pub fn step(&mut self, books: &mut TaskBooks, draft: &mut Draft, backlog: &mut Option<Backlog>) -> Result<bool> {
         let (tally, state_bytes) = (draft.tally(), books.state_bytes());
+        books.verdicts.fresh = Default::default();
         backlog.take_if(|backlog| !books.takes_from(backlog.feed, &tally));
         let feed = backlog.as_ref().map(|backlog| backlog.feed);
         if let Some(Backlog { feed: Feed::Input(input), .. }) = backlog.as_ref().filter(|backlog| !backlog.is_empty()) {

@@ -129,7 +129,8 @@ impl<F: Fn() -> Result<()>> Transfer<'_, F> {
             None => self.copy_keys(snapshot.index).await?,
         };
         let (index, settings) = (snapshot.index, &mut log.settings);
-        settings.offset_sealed = blocking(move || draft.finish(index).map_err(Error::internal)).await?;
+        blocking(move || draft.finish(index).map_err(Error::internal)).await?;
+        settings.offset_sealed = self.loan.partition.as_ref().map_or(0, |state| state.end);
         (settings.generation, settings.discarded, settings.segment_bytes) = (number, discarded, segment_bytes);
         Ok(Copy { snapshot, log, machine, catalog })
     }

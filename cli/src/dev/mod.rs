@@ -109,9 +109,12 @@ impl DevCluster {
         }
 
         let (began, mut processes) = (Instant::now(), self.processes()?);
+        // With a worker for every core in each of them, the brokers would spend their time waking threads.
+        let workers = std::thread::available_parallelism().map_or(1, usize::from).div_ceil(processes.len().max(1));
         loop {
             // Each time round, since a broker that has just been killed may take a moment to die.
-            let failures: Vec<_> = processes.iter_mut().filter_map(|process| process.ensure_running().err()).collect();
+            let failures: Vec<_> =
+                processes.iter_mut().filter_map(|process| process.ensure_running(workers).err()).collect();
             if let Some(failure) = failures.into_iter().next() {
                 return Err(failure.context("not every broker is running; `cauce dev status` shows which are"));
             }

@@ -12,6 +12,8 @@ use std::{
 use anyhow::{Context, Result, bail};
 use rustix::process::{Pid, Signal, kill_process};
 
+const WORKERS_VARIABLE: &str = "TOKIO_WORKER_THREADS";
+
 /// The broker's standard input is its own pid file, locked. So the lock lasts exactly as long as the process does: a
 /// zombie counts as dead, and another process that was given the same pid is never mistaken for it.
 pub struct Process {
@@ -42,7 +44,7 @@ impl Process {
     }
 
     /// Starts it unless it runs. If it has been started once and has exited, that is an error that says why.
-    pub fn ensure_running(&mut self) -> Result<()> {
+    pub fn ensure_running(&mut self, workers: usize) -> Result<()> {
         if let Some((child, log_start)) = &mut self.started {
             let (Some(status), log_start) = (child.try_wait()?, *log_start as usize) else { return Ok(()) };
             let log = fs::read(self.log())?;
@@ -60,6 +62,9 @@ impl Process {
         let log_start = log.metadata()?.len();
         let mut command = Command::new(env::current_exe()?);
         command.arg("broker").arg("--config").arg(&self.config).process_group(0);
+        if env::var_os(WORKERS_VARIABLE).is_none() {
+            command.env(WORKERS_VARIABLE, workers.to_string());
+        }
         let child = command
             .stdin(pid_file.try_clone()?)
             .stdout(log.try_clone()?)

@@ -29,6 +29,10 @@ use crate::{
 
 /// What a record takes in a batch, at most, beyond its key, value and headers.
 const RECORD_OVERHEAD_BYTES: usize = 32;
+/// The default buffer has this much for each partition, within these bounds. Less would keep a wide topic's batches small.
+const BUFFER_BYTES_EACH: usize = 64 << 10;
+const BUFFER_BYTES_MIN: usize = 32 << 20;
+const BUFFER_BYTES_MAX: usize = 128 << 20;
 /// Brokers remember a quiet producer for 15 minutes, so a batch is never sent again after longer than this.
 const DELIVERY_TIMEOUT_MAX: Duration = Duration::from_secs(10 * 60);
 
@@ -36,7 +40,7 @@ pub struct ProducerOptions {
     partitioner: Box<dyn Partitioner>,
     compression: Compression,
     batch_bytes: usize,
-    buffer_bytes: usize,
+    buffer_bytes: Option<usize>,
     delivery_timeout: Duration,
     payloads: Option<Payloads>,
 }
@@ -47,7 +51,7 @@ impl Default for ProducerOptions {
             partitioner: Box::new(Murmur2 { keyless: Sticky::starting_at(fastrand::u32(..)) }),
             compression: Compression::None,
             batch_bytes: 512 << 10,
-            buffer_bytes: 32 << 20,
+            buffer_bytes: None,
             delivery_timeout: Duration::from_secs(120),
             payloads: None,
         }
@@ -71,9 +75,9 @@ impl ProducerOptions {
         Self { batch_bytes: bytes.min(RECORD_BYTES_MAX), ..self }
     }
 
-    /// How much may be unacknowledged before `send` waits. Default: 32 MiB. At most 1 GiB.
+    /// How much may be unacknowledged before `send` waits. Default: 64 KiB for each partition, from 32 to 128 MiB. At most 1 GiB.
     pub fn buffer_bytes(self, bytes: usize) -> Self {
-        Self { buffer_bytes: bytes.clamp(1, 1 << 30), ..self }
+        Self { buffer_bytes: Some(bytes.clamp(1, 1 << 30)), ..self }
     }
 
     /// How long a batch is tried for while its partition takes none, through failovers and outages. Default: 2 minutes. At most 10.
@@ -94,8 +98,6 @@ impl ProducerOptions {
 pub struct Producer {
     shared: Arc<Shared>,
     partitioner: Mutex<Box<dyn Partitioner>>,
-    buffer: Arc<Semaphore>,
-    buffer_bytes: usize,
     payloads: Option<Payloads>,
     /// A lane is opened by its first record.
     lanes: Vec<(Partition, OnceLock<Arc<Lane>>)>,
@@ -108,6 +110,8 @@ struct Shared {
     compression: Compression,
     batch_bytes: usize,
     delivery_timeout: Duration,
+    buffer: Arc<Semaphore>,
+    buffer_bytes: usize,
 }
 
 /// Resolves when the record is on the disks of a majority of its replicas. Dropping it does not cancel the record.
@@ -132,11 +136,20 @@ impl Client {
         let ProducerOptions { partitioner, compression, batch_bytes, buffer_bytes, delivery_timeout, payloads } =
             options;
         let (topic, partitions) = self.routes(topic, delivery_timeout).await?;
+        let buffer_bytes =
+            buffer_bytes.unwrap_or((partitions.len() * BUFFER_BYTES_EACH).clamp(BUFFER_BYTES_MIN, BUFFER_BYTES_MAX));
+        let (client, buffer) = (self.clone(), Semaphore::new(buffer_bytes).into());
         Ok(Producer {
-            shared: Arc::new(Shared { client: self.clone(), topic, compression, batch_bytes, delivery_timeout }),
+            shared: Arc::new(Shared {
+                client,
+                topic,
+                compression,
+                batch_bytes,
+                delivery_timeout,
+                buffer,
+                buffer_bytes,
+            }),
             partitioner: partitioner.into(),
-            buffer: Semaphore::new(buffer_bytes).into(),
-            buffer_bytes,
             payloads,
             lanes: partitions.into_iter().map(|partition| (partition, OnceLock::new())).collect(),
         })
@@ -192,9 +205,10 @@ impl Producer {
             Error::new(if error.is_too_large() { Reason::TooLarge } else { Reason::Invalid }, error)
         })?;
         let (route, lane) = self.lanes.get(partition as usize).ok_or_else(|| no_partition(self.topic(), partition))?;
+        let Shared { buffer, buffer_bytes, .. } = &*self.shared;
         let bytes =
-            (record.size() + id.as_ref().map_or(0, Bytes::len) + RECORD_OVERHEAD_BYTES).min(self.buffer_bytes) as u32;
-        let room = self.buffer.clone().acquire_many_owned(bytes).await.expect("the buffer is never closed");
+            (record.size() + id.as_ref().map_or(0, Bytes::len) + RECORD_OVERHEAD_BYTES).min(*buffer_bytes) as u32;
+        let room = buffer.clone().acquire_many_owned(bytes).await.expect("the buffer is never closed");
         let lane = lane.get_or_init(|| {
             let lane = Arc::new(Lane::new(self.shared.batch_bytes));
             tokio::spawn(Sender::new(self.shared.clone(), lane.clone(), route.clone()).run());

@@ -129,9 +129,10 @@ impl Sender {
 
     /// Numbers the lane's next batch and puts it in flight. Returns whether there was one.
     async fn take_batch(&mut self) -> Result<bool> {
-        let Some((Load { records: builder, ids: mut batch_ids, .. }, ticket)) =
-            self.lane.take(self.in_flight.len() < IN_FLIGHT_UNFILLED_MAX)
-        else {
+        // A producer with a backlog clears it sooner in fewer, larger batches.
+        let has_backlog = self.shared.buffer.available_permits() < self.shared.buffer_bytes / 2;
+        let takes_unfilled = self.in_flight.len() < if has_backlog { 1 } else { IN_FLIGHT_UNFILLED_MAX };
+        let Some((Load { records: builder, ids: mut batch_ids, .. }, ticket)) = self.lane.take(takes_unfilled) else {
             return Ok(false);
         };
         if self.in_flight.is_empty() && self.acknowledged_at.elapsed() >= REST_MAX {

@@ -61,7 +61,8 @@ fn change(storage: &mut Storage, disk: &SimDisk, next: &mut Vec<Entry>, rng: &mu
             *next = [3, 5].map(|n| entry(last + n, 1, 5000)).into();
             let mut draft = reader.draft(LOG, settings.generation, settings.discarded, 0, settings.segment_bytes)?;
             next.iter().try_for_each(|entry| draft.push(entry.clone()))?;
-            settings.offset_sealed = draft.finish(last + 5)?;
+            draft.finish(last + 5)?;
+            settings.offset_sealed = 10 * (last + 5);
             storage.write([(LOG, Op::Replace(new.into()))])?;
         }
     }
@@ -156,4 +157,19 @@ fn a_segment_that_compaction_has_emptied_of_records_expires_no_sooner_for_that()
     assert_eq!([0, 19, 20].map(|offset| reader.sealed_before(LOG, offset)), [0, 0, 2]);
     storage.write([(LOG, Op::Append(vec![entry(3, 1, 10)]))]).unwrap();
     assert_eq!([0, 19, 20].map(|offset| reader.sealed_before(LOG, offset)), [0, 0, 2]);
+}
+
+#[test]
+fn a_copy_of_a_segment_without_records_expires_no_sooner_than_its_original() {
+    let mut storage = open(&formatted(64 << 10)).unwrap();
+    let (reader, mut log) = (storage.reader(), LogState { index_next: 4, commit: 3, ..LogState::default() });
+    let mut draft = reader.draft(LOG, 1, 0, 0, 14).unwrap();
+    let emptied = Envelope { offset_count: 0, ..entry(1, 1, 0).envelope };
+    draft.push(Entry { envelope: emptied, ..entry(1, 1, 0) }).unwrap();
+    draft.push(entry(3, 1, 10)).unwrap();
+    draft.finish(3).unwrap();
+    let settings = &mut log.settings;
+    (settings.generation, settings.floor, settings.sealed, settings.offset_sealed) = (1, 3, 3, 30);
+    storage.write([(LOG, Op::Replace(log.into()))]).unwrap();
+    assert_eq!([0, 19, 20, 30].map(|offset| reader.sealed_before(LOG, offset)), [0, 0, 1, 3]);
 }
