@@ -1,6 +1,6 @@
 //! The ways off the async workers.
 
-use std::sync::LazyLock;
+use std::{sync::LazyLock, time::Duration};
 
 use cauce_proto::{Error, Result};
 use tokio::runtime::{Builder, Runtime};
@@ -37,4 +37,9 @@ pub async fn blocking_behind<T: Send + 'static>(work: impl FnOnce() -> Result<T>
         return blocking(work).await;
     }
     THREADS.spawn_blocking(work).await.unwrap_or_else(|_| Err(Error::unavailable("the broker is stopping")))
+}
+
+/// A wait of up to `interval` before a chore. A commit can do without one busy broker, but not if all do theirs in step.
+pub fn staggered(interval: Duration) -> Duration {
+    interval.mul_f64(0.7 + 0.3 * fastrand::f64())
 }

@@ -19,7 +19,7 @@ use cauce_replication::GroupId;
 use parking_lot::Mutex;
 use tokio::{
     sync::Notify,
-    time::{sleep, timeout},
+    time::{Instant, sleep, timeout},
 };
 
 use index::Index;
@@ -30,12 +30,14 @@ use crate::{
     broker::{Broker, PATIENCE},
     catalog::Role,
     node::Published,
-    pools::blocking,
+    pools::{blocking, staggered},
     records,
     store::Generation,
 };
 
 const FOLLOW_INTERVAL: Duration = Duration::from_secs(1);
+/// After each partition it rests for a few times as long as that took, up to this, so that live work never queues behind a run of them.
+const REST_MAX: Duration = Duration::from_millis(10);
 /// An index that has nothing to take in is still looked at once in so many intervals, for ids that have passed their window.
 const PRUNE_INTERVALS: u64 = 60;
 
@@ -80,7 +82,7 @@ enum Original {
 /// Keeps each local index close behind its log, for as long as it is polled.
 pub async fn follow(broker: Arc<Broker>) {
     for interval in 0.. {
-        sleep(FOLLOW_INTERVAL).await;
+        sleep(staggered(FOLLOW_INTERVAL)).await;
         let is_gone = |generation: &Generation, _: &mut _| {
             broker.directory().replica(generation.group).is_none_or(|replica| replica.generation != generation.number)
         };
@@ -92,8 +94,10 @@ pub async fn follow(broker: Arc<Broker>) {
             let ids_last @ 1.. = replica.progress().map_or(0, |progress| progress.bounds.ids_last) else { continue };
             let gate = broker.gate(group, &replica);
             if interval % PRUNE_INTERVALS == group % PRUNE_INTERVALS || gate.index.lock().await.written() < ids_last {
+                let began = Instant::now();
                 // Damage is for the scrubber, and must hold up no other partition.
                 let _tried_again = broker.catch_up(&gate, group, &replica, |index, _| index.save()).await;
+                sleep(REST_MAX.min(8 * began.elapsed())).await;
             }
         }
     }

@@ -12,7 +12,7 @@ use std::{
 use anyhow::Result;
 
 use super::Database;
-use crate::node::Directory;
+use crate::{node::Directory, pools::staggered};
 
 const CONDENSE_INTERVAL: Duration = Duration::from_secs(1);
 /// Bounds how much of a Store's log is kept, and replayed by a restart. While memory lasts, a key that changes many times within
@@ -44,15 +44,15 @@ impl Checkpointer {
 
     /// A nudge asks for a round now. Hanging up asks for a last one.
     pub fn run(mut self, nudges: Receiver<()>) -> Result<()> {
-        let mut flushed_at = Instant::now();
+        let mut flush_at = Instant::now() + staggered(FLUSH_INTERVAL);
         loop {
-            let stopping = nudges.recv_timeout(CONDENSE_INTERVAL) == Err(RecvTimeoutError::Disconnected);
-            let flush = stopping || flushed_at.elapsed() >= FLUSH_INTERVAL;
+            let stopping = nudges.recv_timeout(staggered(CONDENSE_INTERVAL)) == Err(RecvTimeoutError::Disconnected);
+            let flush = stopping || flush_at <= Instant::now();
             self.round(if flush { Depth::Disk } else { Depth::Memory })?;
             if stopping {
                 return Ok(());
             } else if flush {
-                flushed_at = Instant::now();
+                flush_at = Instant::now() + staggered(FLUSH_INTERVAL);
             }
         }
     }
