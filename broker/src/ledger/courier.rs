@@ -65,9 +65,9 @@ impl Courier {
         self.resize(self.bytes + size(parcels));
     }
 
-    /// A parcel that may not linger takes those that do along.
+    /// A parcel that may not linger takes those that do along. None lingers while that would keep the ledger from its input.
     pub(super) fn dispatch(&mut self, parcels: Parcels, may_linger: bool) {
-        let is_due = !parcels.is_empty() && (!may_linger || self.linger_until <= Instant::now());
+        let is_due = !parcels.is_empty() && (!may_linger || !self.has_room() || self.linger_until <= Instant::now());
         self.lingering.extend(parcels);
         if is_due {
             self.release();
