@@ -309,3 +309,15 @@ fn a_record_is_held_to_the_version_and_type_that_it_names() {
         contract.check(&Record::new("{}").with_header(TYPE_HEADER, "v3")).unwrap_err().problem.contains("[\"v2\"]")
     );
 }
+
+#[test]
+fn a_map_entry_without_a_value_has_the_empty_one() {
+    let check = |label: &str, body: &[u8]| {
+        let leaf = format!("message Leaf {{ {label} string name = 1; }}");
+        let text = format!("syntax = \"proto2\"; message Node {{ map<string, Leaf> leaves = 4; }} {leaf}");
+        Schema::compile(Format::Protobuf, &text, &[]).unwrap().check(body).map_err(|flaw| flaw.to_string())
+    };
+    assert!(check("required", &[0, 34, 0]).unwrap_err().contains("leaves.value.name"));
+    assert_eq!(check("required", &[0, 34, 4, 18, 2, 10, 0]), Ok(()));
+    assert_eq!(check("optional", &[0, 34, 0]), Ok(()));
+}

@@ -8,6 +8,8 @@ use crate::{DEPTH_MAX, Flaw, Result};
 pub fn message(descriptor: &MessageDescriptor, mut input: &[u8], depth: usize) -> Result<()> {
     check_depth(depth)?;
     let mut missing = Vec::from_iter(descriptor.fields().filter(|field| field.cardinality() == Cardinality::Required));
+    // A map's entry without a value has the empty one, which lacks whatever its message requires.
+    let mut implied = descriptor.is_map_entry().then(|| descriptor.map_entry_value_field());
     while !input.is_empty() {
         let (number, wire) = decode_key(&mut input).map_err(|_| Flaw::new("it is not a Protobuf message"))?;
         match descriptor.get_field(number).filter(|field| !field.is_group()) {
@@ -16,6 +18,10 @@ pub fn message(descriptor: &MessageDescriptor, mut input: &[u8], depth: usize) -
                 .map_err(|_| Flaw::new("it is not a Protobuf message"))?,
         }
         missing.retain(|field| field.number() != number);
+        implied.take_if(|field| field.number() == number);
+    }
+    if let Some(Kind::Message(empty)) = implied.map(|field| field.kind()) {
+        message(&empty, &[], depth + 1).map_err(|flaw| flaw.in_field("value"))?;
     }
     missing.first().map_or(Ok(()), |field| Err(Flaw::new("it is missing").in_field(field.name())))
 }
