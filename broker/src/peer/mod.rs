@@ -2,19 +2,20 @@
 
 mod calls;
 mod dialer;
+mod entries;
 mod lane;
 mod mesh;
 mod service;
 
 use cauce_proto::{
-    Error, Result,
-    internal::{BrokerRecord, Condition, LogEntry, request, response},
+    Result,
+    internal::{BrokerRecord, Condition, request, response},
 };
 use cauce_replication::{BrokerId, Message};
-use cauce_storage::{ENTRY_BYTES_MAX, Entry, Envelope};
 use futures_util::future::BoxFuture;
 
 pub use calls::{Question, ask, newest_cluster};
+pub use entries::{from_wire, to_wire};
 pub use mesh::Mesh;
 pub use service::service;
 
@@ -30,15 +31,4 @@ pub trait Network: Send + Sync {
     fn send(&self, messages: Vec<(BrokerId, Message)>, condition: Condition);
     /// The request arrives once at most. It fails in the end if the peer does not answer pings.
     fn call(&self, peer: BrokerId, request: request::Kind) -> BoxFuture<'static, Result<response::Kind>>;
-}
-
-pub fn to_wire(Entry { index, term, envelope, payload }: Entry) -> LogEntry {
-    let mut encoded = Vec::new();
-    envelope.encode(&mut encoded);
-    LogEntry { index, term, envelope: encoded.into(), payload }
-}
-
-pub fn from_wire(LogEntry { index, term, mut envelope, payload }: LogEntry) -> Result<Entry> {
-    let envelope = Envelope::decode(&mut envelope).filter(|envelope| envelope.frame_size(&payload) <= ENTRY_BYTES_MAX);
-    Ok(Entry { index, term, envelope: envelope.ok_or(Error::internal("a peer sent a malformed entry"))?, payload })
 }
