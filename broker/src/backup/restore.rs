@@ -129,7 +129,7 @@ fn refound(old: &Catalog, Founding { cluster: fresh, trust, administrator, entry
     let trust = catalog::put_trust(&TrustRecord { policy: old.trust.0.policy, ..trust.clone() });
     let mut changes = Changes::from_iter(topics.iter().map(catalog::put_topic).chain([trust]));
     for function in old.functions.values() {
-        let input = topics.iter().find(|topic| topic.id == function.inputs[0].topic);
+        let input = function.inputs.first().and_then(|input| topics.iter().find(|topic| topic.id == input.topic));
         let task = |(number, task): (usize, &Placement)| match input.and_then(|topic| topic.partitions.get(number)) {
             Some(partition) => Placement { group: task.group, ..partition.clone() },
             None => place(task),
