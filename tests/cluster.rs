@@ -164,13 +164,22 @@ impl Cluster {
 
     /// `line` is split at spaces. It runs in the cluster's own folder, which is its home too.
     pub fn command(&self, line: &str) -> Command {
-        let mut command = Command::new(BINARY);
+        let mut command = self.program(BINARY);
+        command.args(line.split(' '));
         command
-            .args(line.split(' '))
-            .current_dir(&self.dir)
-            .stdin(Stdio::null())
-            .stdout(Stdio::piped())
-            .stderr(Stdio::piped());
+    }
+
+    /// What is written to it is typed, and its output is all that the terminal shows.
+    pub fn on_terminal(&self, line: &str) -> Command {
+        let mut command = self.program("script");
+        command.args(["--quiet", "--return", "--command", &format!(r#""$CAUCE_BINARY" {line}"#), "/dev/null"]);
+        command.env("CAUCE_BINARY", BINARY).env("SHELL", "/bin/sh").stdin(Stdio::piped());
+        command
+    }
+
+    fn program(&self, program: &str) -> Command {
+        let mut command = Command::new(program);
+        command.current_dir(&self.dir).stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
         command.env("HOME", self.dir.path()).env_remove("XDG_CONFIG_HOME").env_remove("XDG_DATA_HOME");
         command.env("CAUCE_CONTEXT", "dev/context.toml");
         command

@@ -146,6 +146,33 @@ fn a_context_is_found_by_name_or_as_the_current_one() {
 }
 
 #[test]
+fn a_terminal_is_asked_before_anything_is_deleted() {
+    let cluster = Cluster::with_brokers(1);
+    cluster.create(&["in", "out"]);
+    cluster.deploy("f", "running-total", "--input in --output out --set field=n");
+    cluster.run("context create mine --from dev/context.toml");
+    let answer = |line: &str, answer: &str| {
+        let mut terminal = cluster.on_terminal(line).spawn().unwrap();
+        writeln!(terminal.stdin.as_ref().unwrap(), "{answer}").unwrap();
+        let _open = terminal.stdin.take();
+        let output = terminal.wait_with_output().unwrap();
+        let shown = String::from_utf8(output.stdout).unwrap();
+        (shown.contains("[y/N]"), shown.contains("nothing was deleted"), output.status.success())
+    };
+    for line in [
+        "dlq discard f --all --reason junk",
+        "group reset f --to earliest --clear-state",
+        "function delete f",
+        "topic delete in",
+        "context delete mine",
+    ] {
+        assert_eq!(answer(line, ""), (true, true, false), "{line}");
+        assert_eq!(answer(line, "y"), (true, false, true), "{line}");
+    }
+    assert_eq!(answer("topic delete out --force", ""), (false, false, true));
+}
+
+#[test]
 fn the_benchmark_reads_back_what_it_wrote_and_cleans_up() {
     let cluster = Cluster::start();
     let report = cluster.json("bench --duration 1s --rate 500");

@@ -147,6 +147,11 @@ pub fn confirm(force: bool, what: impl Display) -> Result<()> {
     Ok(())
 }
 
+/// For a command whose other arguments say what it destroys, so that a script need not say it twice.
+pub fn confirm_on_terminal(force: bool, what: impl Display) -> Result<()> {
+    confirm(force || !io::stdin().is_terminal(), what)
+}
+
 /// It draws only on a terminal.
 pub fn progress_bar(count: Option<u64>, things: &'static str) -> ProgressBar {
     let (bar, template) = match count {

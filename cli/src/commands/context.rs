@@ -7,7 +7,10 @@ use cauce_client::Context;
 use serde::Serialize;
 use serde_json::json;
 
-use crate::{contexts::Shelf, output::Output};
+use crate::{
+    contexts::Shelf,
+    output::{Output, confirm_on_terminal},
+};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -37,7 +40,12 @@ pub enum Command {
     /// Make a context the one that commands use when none is given
     Use { name: String },
     /// Forget a context. Its certificate files stay
-    Delete { name: String },
+    Delete {
+        name: String,
+        /// Do not ask first
+        #[arg(long)]
+        force: bool,
+    },
 }
 
 #[derive(Serialize)]
@@ -87,7 +95,8 @@ pub fn run(command: Command, out: Output) -> Result<()> {
             shelf.set_current(&name)?;
             out.show(&named(name.clone())?, format_args!("Commands now use context {name}."))
         }
-        Command::Delete { name } => {
+        Command::Delete { name, force } => {
+            confirm_on_terminal(force, format_args!("context {name}"))?;
             shelf.delete(&name)?;
             out.show(&json!({"name": name}), format_args!("Deleted context {name}."))
         }

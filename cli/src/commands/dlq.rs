@@ -19,7 +19,7 @@ use serde_json::{Value, json};
 use super::evidence;
 use crate::{
     args,
-    output::{Output, counted, inert, note, table, time, written},
+    output::{Output, confirm_on_terminal, counted, inert, note, table, time, written},
     record_json::{RecordJson, readable},
     values::Decoder,
 };
@@ -78,6 +78,9 @@ pub enum Command {
         /// Why, for the record
         #[arg(long, value_name = "TEXT", value_parser = clap::builder::NonEmptyStringValueParser::new())]
         reason: String,
+        /// Do not ask first
+        #[arg(long)]
+        force: bool,
     },
     /// Read their copies in the bucket for evidence, and fail if one is missing or has been altered
     Verify {
@@ -214,7 +217,8 @@ pub async fn run(command: Command, client: &Client, out: Output) -> Result<()> {
                 format_args!("Replaying {}.{next}", counted(count, "dead letter")),
             )
         }
-        Command::Discard { group, choice, reason } => {
+        Command::Discard { group, choice, reason, force } => {
+            confirm_on_terminal(force, format_args!("the chosen dead letters of {group}, unprocessed"))?;
             let count = client.discard_dead_letters(&group, choice.filter.into(), &reason).await?;
             out.show(
                 &json!({"name": group, "count": count}),

@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 use crate::{
     args,
     contexts::Target,
-    output::{Output, cell, confirm, counted, note, table, time},
+    output::{Output, cell, confirm, confirm_on_terminal, counted, note, table, time},
 };
 
 #[derive(clap::Subcommand)]
@@ -83,6 +83,9 @@ pub struct ResetArgs {
     /// Change nothing, and show what would happen
     #[arg(long)]
     dry_run: bool,
+    /// Do not ask before clearing state
+    #[arg(long)]
+    force: bool,
 }
 
 pub async fn run(command: Command, target: &Target, out: Output) -> Result<()> {
@@ -136,7 +139,8 @@ async fn list(client: &Client, out: Output) -> Result<()> {
 }
 
 async fn reset(args: ResetArgs, client: &Client, out: Output) -> Result<()> {
-    let ResetArgs { name, to, topic, partition, keep_state, clear_state, dry_run } = args;
+    let ResetArgs { name, to, topic, partition, keep_state, clear_state, dry_run, force } = args;
+    confirm_on_terminal(force || dry_run || !clear_state, format_args!("the state of function {name}"))?;
     let state = match (keep_state, clear_state) {
         (true, _) => StateChoice::Keep,
         (_, true) => StateChoice::Clear,
