@@ -146,11 +146,14 @@ fn a_context_is_found_by_name_or_as_the_current_one() {
 }
 
 #[test]
-fn a_terminal_is_asked_before_anything_is_deleted() {
+fn commands_that_delete_ask_on_a_terminal() {
     let cluster = Cluster::with_brokers(1);
     cluster.create(&["in", "out"]);
     cluster.deploy("f", "running-total", "--input in --output out --set field=n");
     cluster.run("context create mine --from dev/context.toml");
+    cluster.run("function shadow f");
+    cluster.run("quota set * --produce 1MiB/s");
+    let revoke = format!("token revoke {}", cluster.json("token create --scope all")["id"]);
     let answer = |line: &str, answer: &str| {
         let mut terminal = cluster.on_terminal(line).spawn().unwrap();
         writeln!(terminal.stdin.as_ref().unwrap(), "{answer}").unwrap();
@@ -160,6 +163,9 @@ fn a_terminal_is_asked_before_anything_is_deleted() {
         (shown.contains("[y/N]"), shown.contains("nothing was deleted"), output.status.success())
     };
     for line in [
+        &revoke,
+        "quota delete '*'",
+        "function shadow f --drop",
         "dlq discard f --all --reason junk",
         "group reset f --to earliest --clear-state",
         "function delete f",

@@ -147,7 +147,7 @@ pub fn confirm(force: bool, what: impl Display) -> Result<()> {
     Ok(())
 }
 
-/// For a command whose other arguments say what it destroys, so that a script need not say it twice.
+/// A script goes ahead: for what can be made again, or what a flag has already asked to destroy.
 pub fn confirm_on_terminal(force: bool, what: impl Display) -> Result<()> {
     confirm(force || !io::stdin().is_terminal(), what)
 }

@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use crate::{
     contexts::Target,
     credentials,
-    output::{Output, note, span, table, time, word},
+    output::{Output, confirm_on_terminal, note, span, table, time, word},
 };
 
 pub const TITLES: [&str; 6] = ["SERIAL", "KIND", "HOLDER", "EXPIRES", "RENEWAL FROM", "STATE"];
@@ -32,7 +32,12 @@ pub enum Command {
         new_key: bool,
     },
     /// Revoke a user's certificate with any that have the same key, and close their connections
-    Revoke { serial: String },
+    Revoke {
+        serial: String,
+        /// Do not ask first
+        #[arg(long)]
+        force: bool,
+    },
     /// Have a new authority sign from now on. During a rotation, set how much longer its overlap lasts
     Rotate {
         authority: Authority,
@@ -84,7 +89,7 @@ pub async fn run(command: Command, target: &Target, out: Output) -> Result<()> {
                 format_args!("{outcome}. The certificate is valid until {}.", time(details.expires_at)),
             )
         }
-        Command::Revoke { serial } => {
+        Command::Revoke { serial, force } => {
             let serial = serial.to_lowercase().replace(':', "");
             let holder = client
                 .list_users()
@@ -96,6 +101,7 @@ pub async fn run(command: Command, target: &Target, out: Output) -> Result<()> {
                     format!("no user that you may see has a certificate {serial:?}: see `cauce cert list`")
                 })?
                 .name;
+            confirm_on_terminal(force, format_args!("certificate {serial} of {user}"))?;
             client.revoke_credentials(&user, Which::Certificate(serial.clone())).await?;
             out.show(&json!({"serial": serial, "user": user}), format_args!("Revoked certificate {serial} of {user}."))
         }

@@ -140,7 +140,8 @@ async fn list(client: &Client, out: Output) -> Result<()> {
 
 async fn reset(args: ResetArgs, client: &Client, out: Output) -> Result<()> {
     let ResetArgs { name, to, topic, partition, keep_state, clear_state, dry_run, force } = args;
-    confirm_on_terminal(force || dry_run || !clear_state, format_args!("the state of function {name}"))?;
+    let part = partition.map(|number| format!(" in partition {number}")).unwrap_or_default();
+    confirm_on_terminal(force || dry_run || !clear_state, format_args!("the state of {name}{part}"))?;
     let state = match (keep_state, clear_state) {
         (true, _) => StateChoice::Keep,
         (_, true) => StateChoice::Clear,

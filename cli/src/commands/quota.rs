@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use crate::{
     args,
-    output::{Output, inert, table},
+    output::{Output, confirm_on_terminal, inert, table},
 };
 
 #[derive(clap::Subcommand)]
@@ -27,7 +27,12 @@ pub enum Command {
     /// List the quotas
     List,
     /// Remove a client's quota
-    Delete { name: String },
+    Delete {
+        name: String,
+        /// Do not ask first
+        #[arg(long)]
+        force: bool,
+    },
 }
 
 /// In bytes a second.
@@ -52,8 +57,9 @@ pub async fn run(command: Command, client: &Client, out: Output) -> Result<()> {
         }
         Command::List if out.json => quotas.iter().try_for_each(|quota| out.show(&to_json(quota), "")),
         Command::List => out.show(&(), table(["NAME", "PRODUCE", "FETCH"], quotas.iter().map(to_row))),
-        Command::Delete { name } => {
+        Command::Delete { name, force } => {
             ensure!(find(&name).is_some(), "there is no quota for {name:?}: see `cauce quota list`");
+            confirm_on_terminal(force, format_args!("the quota of {}", inert(&name)))?;
             client.set_quota(Quota { name: name.clone(), ..Quota::default() }).await?;
             out.show(&json!({"name": name}), format_args!("Deleted the quota of {}.", inert(&name)))
         }

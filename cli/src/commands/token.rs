@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use super::{cert::state, user};
 use crate::{
     args::{Permissions, flatten},
-    output::{Output, note, table, time},
+    output::{Output, confirm_on_terminal, note, table, time},
 };
 
 pub const TITLES: [&str; 6] = ["TOKEN", "USER", "LABEL", "EXPIRES", "STATE", "SCOPE"];
@@ -37,7 +37,12 @@ pub enum Command {
     /// List the tokens of the users that you may see
     List,
     /// Revoke a token
-    Revoke { id: u64 },
+    Revoke {
+        id: u64,
+        /// Do not ask first
+        #[arg(long)]
+        force: bool,
+    },
 }
 
 pub async fn run(command: Command, client: &Client, out: Output) -> Result<()> {
@@ -59,12 +64,13 @@ pub async fn run(command: Command, client: &Client, out: Output) -> Result<()> {
                 false => out.show(&(), table(TITLES, tokens.map(|(user, token)| row(user, token)))),
             }
         }
-        Command::Revoke { id } => {
+        Command::Revoke { id, force } => {
             let user =
                 client.list_users().await?.into_iter().find(|user| user.tokens.iter().any(|token| token.id == id));
             let user = user
                 .with_context(|| format!("no user that you may see has a token {id}: see `cauce token list`"))?
                 .name;
+            confirm_on_terminal(force, format_args!("token {id} of {user}"))?;
             client.revoke_credentials(&user, Which::Token(id)).await?;
             out.show(&json!({"id": id, "user": user}), format_args!("Revoked token {id} of {user}."))
         }

@@ -15,7 +15,7 @@ use super::{
 };
 use crate::{
     emitted,
-    output::{Output, counted, inert, note},
+    output::{Output, confirm_on_terminal, counted, inert, note},
 };
 
 #[derive(clap::Args)]
@@ -33,12 +33,16 @@ pub struct Args {
     /// Drop the shadow with its state instead
     #[arg(long, conflicts_with_all = ["module", "unset", "Options"])]
     drop: bool,
+    /// Do not ask before dropping it
+    #[arg(long, requires = "drop")]
+    force: bool,
     #[command(flatten)]
     options: Options,
 }
 
-pub async fn run(Args { name, module, unset, drop, options }: Args, client: &Client, out: Output) -> Result<()> {
+pub async fn run(Args { name, module, unset, drop, force, options }: Args, client: &Client, out: Output) -> Result<()> {
     if drop {
+        confirm_on_terminal(force, format_args!("the shadow of {name} with its state"))?;
         client.drop_shadow(&name).await?;
         return out.show(&json!({"name": name}), format_args!("Dropped the shadow of {name}."));
     }
