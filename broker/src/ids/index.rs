@@ -1,4 +1,4 @@
-//! One replica's index of the ids in its partition's log. It can be rebuilt from there. Calls that reach RocksDB block.
+//! One replica's index of the ids in its partition's log. It can be rebuilt from there. Calls that read or write RocksDB block.
 //!
 //! ```text
 //! "h"                          -> IdIndex
@@ -27,7 +27,7 @@ const HEADER: u8 = b'h';
 const IDS: u8 = b'i';
 /// Ids are kept this much longer than their window, in case this broker's clock is ahead of the next leader's.
 const GRACE_MS: i64 = 60 * 60 * 1000;
-/// Fewer ids than this wait in memory for the next [save](Index::save). If they are lost, the log is read again.
+/// About so many ids may wait in memory for the next [save](Index::save). If they are lost, the log is read again.
 const UNWRITTEN_MAX: usize = 256;
 
 pub struct Index {
@@ -63,8 +63,7 @@ impl Index {
             }
             (self.written, self.header) = (header.indexed, header);
         }
-        (self.kept_from, self.period_ms) =
-            (now.saturating_sub(window_ms).saturating_sub(GRACE_MS), (window_ms / 2).max(GRACE_MS));
+        self.set_window(now, window_ms);
         let mut header = self.header.clone();
         for period in header.periods.extract_if(.., |period| period.last < self.kept_from) {
             let keys = keys_under(&key(IDS, &[&period.number.to_be_bytes()]));
@@ -72,6 +71,12 @@ impl Index {
             self.database.erase_range(self.generation, keys).map_err(Error::internal)?;
         }
         if header != self.header { self.write(header) } else { Ok(()) }
+    }
+
+    /// Stands in for [`prepare`](Self::prepare) and touches only memory. Returns `false` if there is work that cannot be put off.
+    pub fn prepare_lightly(&mut self, now: i64, window_ms: i64) -> bool {
+        self.set_window(now, window_ms);
+        self.header.version != 0 && self.unwritten.len() < UNWRITTEN_MAX
     }
 
     /// The last entry whose ids are in RocksDB, as far as is known.
@@ -99,6 +104,11 @@ impl Index {
 
     /// Takes in what has been read. Nothing means that there is nothing more up to `applied`.
     pub fn add(&mut self, entries: &[Entry], applied: u64) -> Result<()> {
+        self.add_in_memory(entries, applied)?;
+        if self.unwritten.len() < UNWRITTEN_MAX { Ok(()) } else { self.write(self.header.clone()) }
+    }
+
+    pub fn add_in_memory(&mut self, entries: &[Entry], applied: u64) -> Result<()> {
         let indexed = entries.last().map_or(applied, |last| last.index);
         let (mut header, mut pairs) = (IdIndex { indexed, ..self.header.clone() }, Vec::new());
         for Entry { index, envelope, .. } in
@@ -118,7 +128,7 @@ impl Index {
         }
         self.unwritten.extend(pairs);
         self.header = header;
-        if self.unwritten.len() < UNWRITTEN_MAX { Ok(()) } else { self.write(self.header.clone()) }
+        Ok(())
     }
 
     /// The offset of the record that was last appended with this id, unless that was before `since`.
@@ -136,6 +146,17 @@ impl Index {
             }
         }
         Ok(None)
+    }
+
+    /// Whether what is in memory proves that [`find`](Self::find) would find nothing.
+    pub fn rules_out(&self, hash: &IdHash) -> bool {
+        let mut keys = self.header.periods.iter().map(|&period| id_key(period, hash));
+        keys.all(|key| !self.unwritten.contains_key(&key) && self.database.rules_out(self.generation, &key))
+    }
+
+    fn set_window(&mut self, now: i64, window_ms: i64) {
+        (self.kept_from, self.period_ms) =
+            (now.saturating_sub(window_ms).saturating_sub(GRACE_MS), (window_ms / 2).max(GRACE_MS));
     }
 
     fn write(&mut self, header: IdIndex) -> Result<()> {
@@ -171,8 +192,11 @@ mod tests {
         Entry { index: number, term: 1, envelope, payload: Bytes::new() }
     }
 
+    fn hash(number: u64) -> IdHash {
+        tags::read(&BatchTags::decode(entry(number).envelope.tags).unwrap().ids).next().unwrap().1
+    }
+
     fn known(index: &Index, since: i64) -> Vec<u64> {
-        let hash = |number| tags::read(&BatchTags::decode(entry(number).envelope.tags).unwrap().ids).next().unwrap().1;
         (1..=10).filter_map(|number| index.find(&hash(number), since).unwrap()).collect()
     }
 
@@ -189,6 +213,7 @@ mod tests {
         index.save().unwrap();
         index.add(&[entry(7), entry(8)], 8).unwrap();
         assert_eq!(known(&index, 4 * HOUR), [4, 5, 6, 7, 8]);
+        assert_eq!(Vec::from_iter((1..=10).filter(|&number| index.rules_out(&hash(number)))), [9, 10]);
 
         let (mut index, bounds) = (open(6), Bounds { ids_first: 1, ids_last: 8, ..Bounds::default() });
         assert_eq!(known(&index, 0), [1, 2, 3, 4, 5, 6]);

@@ -40,6 +40,8 @@ const FOLLOW_INTERVAL: Duration = Duration::from_secs(1);
 const REST_MAX: Duration = Duration::from_millis(10);
 /// An index that has nothing to take in is still looked at once in so many intervals, for ids that have passed their window.
 const PRUNE_INTERVALS: u64 = 60;
+/// More ids than this are looked up on the blocking pool, even if memory has the answer.
+const GLANCED_MAX: usize = 8;
 
 /// Of the partitions here that have been sent any ids.
 #[derive(Default)]
@@ -117,8 +119,12 @@ impl Broker {
             timeout(PATIENCE, gate.clone().claim(ids.iter().map(|(_, hash)| *hash).collect())).await.map_err(busy)?;
         // From here on, whatever else has one of these ids has been applied, or never will be.
         let term = term()?;
-        let find = move |index: &mut Index, since| Originals::find(index, &ids, since);
-        let originals = self.catch_up(&gate, group, &replica, find).await?;
+        let are_distinct = claim.hashes.len() == ids.len();
+        let originals = if are_distinct && ids.len() <= GLANCED_MAX && self.are_plainly_new(&claim, group, &replica)? {
+            Originals::default()
+        } else {
+            self.catch_up(&gate, group, &replica, move |index, since| Originals::find(index, &ids, since)).await?
+        };
         if originals.0.is_empty() {
             return Ok(Screened { tags, batch: Some(batch.clone()), term, claim, originals });
         }
@@ -140,6 +146,27 @@ impl Broker {
         self.ids.0.lock().entry(generation).or_insert_with(new).clone()
     }
 
+    /// Whether memory alone shows that no applied entry has any of these ids. That spares most small batches two changes of thread.
+    fn are_plainly_new(&self, Claim { gate, hashes }: &Claim, group: GroupId, replica: &Published) -> Result<bool> {
+        let Ok(mut index) = gate.index.try_lock() else { return Ok(false) };
+        if !index.prepare_lightly(self.platform.clock.now(), self.id_window_ms(group)?) {
+            return Ok(false);
+        }
+        let (progress, discarded) = (replica.progress()?, self.reader.extent(group).unwrap_or_default().discarded);
+        while let Some(seek) = index.next_read(progress, discarded) {
+            let Some(entries) = replica.recent.read(seek, progress.applied + 1, usize::MAX) else { return Ok(false) };
+            index.add_in_memory(&entries, progress.applied)?;
+        }
+        Ok(hashes.iter().all(|hash| index.rules_out(hash)))
+    }
+
+    fn id_window_ms(&self, group: GroupId) -> Result<i64> {
+        match self.catalog().role(group) {
+            Some(Role::Partition(topic, _)) => Ok(topic.id_window_ms),
+            _ => Err(Error::not_leader(None)),
+        }
+    }
+
     /// Has `consult` use the index once that has all that has been applied, and tells it when the topic's window began. Unless the index
     /// is far behind, this is one trip to the blocking pool.
     async fn catch_up<T: Send + 'static>(
@@ -149,10 +176,7 @@ impl Broker {
         replica: &Published,
         consult: impl Fn(&mut Index, i64) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        let Some(Role::Partition(topic, _)) = self.catalog().role(group).cloned() else {
-            return Err(Error::not_leader(None));
-        };
-        let (progress, window_ms, now) = (replica.progress()?, topic.id_window_ms, self.platform.clock.now());
+        let (window_ms, progress, now) = (self.id_window_ms(group)?, replica.progress()?, self.platform.clock.now());
         let (reader, read, chunk_bytes) =
             (self.reader.clone(), self.entry_reader(group, replica), self.platform.tuning.chunk_bytes);
         let (recent, index_end) = (replica.recent.clone(), progress.applied + 1);

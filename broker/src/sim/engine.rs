@@ -49,6 +49,10 @@ impl Engine for SimEngine {
         Ok(self.pairs.lock().get(key).cloned())
     }
 
+    fn rules_out(&self, key: &[u8]) -> bool {
+        !self.pairs.lock().contains_key(key) && !one_in(4)
+    }
+
     fn write(&self, changes: &mut dyn Iterator<Item = (Vec<u8>, Option<&[u8]>)>) -> Result<()> {
         for (key, value) in changes {
             match value {

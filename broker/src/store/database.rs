@@ -1,4 +1,4 @@
-//! The broker's one database, which all its Stores share. Every call that reaches the engine blocks.
+//! The broker's one database, which all its Stores share. Calls block where the engine's do.
 //!
 //! ```text
 //! group u64 | generation u64       -> StorePointer
@@ -142,6 +142,11 @@ impl Database {
 
     pub fn get(&self, generation: Generation, key: &[u8]) -> Result<Option<Bytes>> {
         self.watch(self.engine.get(&generation.key(key)))
+    }
+
+    /// Whether what is in memory proves that there is no such key.
+    pub fn rules_out(&self, generation: Generation, key: &[u8]) -> bool {
+        self.engine.rules_out(&generation.key(key))
     }
 
     /// The first pairs in the range, until they come to about `bytes_max`.

@@ -1,4 +1,4 @@
-//! The seam between Stores and RocksDB. Every call blocks.
+//! The seam between Stores and RocksDB. Every call blocks, unless it says otherwise.
 
 use std::ops::Range;
 
@@ -19,6 +19,8 @@ pub trait Pairs: Send + Sync {
 /// A crash loses some suffix of the writes since the last flush, and never part of one.
 pub trait Engine: Pairs {
     fn get(&self, key: &[u8]) -> Result<Option<Bytes>>;
+    /// Whether what is in memory proves that there is no such key. It never waits for the disk.
+    fn rules_out(&self, key: &[u8]) -> bool;
     /// `None` deletes a key.
     fn write(&self, changes: &mut dyn Iterator<Item = (Vec<u8>, Option<&[u8]>)>) -> Result<()>;
     fn erase(&self, keys: Range<Vec<u8>>) -> Result<()>;

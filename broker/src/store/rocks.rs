@@ -5,8 +5,8 @@ use std::{ops::Range, path::Path, sync::Arc};
 use anyhow::{Context, Result};
 use bytes::Bytes;
 use rocksdb::{
-    BlockBasedOptions, Cache, DB, DBCompressionType, DBRawIterator, ErrorKind, Options, ReadOptions, Snapshot,
-    WriteBatch, WriteBufferManager, WriteOptions,
+    BlockBasedOptions, Cache, DB, DBCompressionType, DBRawIterator, ErrorKind, Options, ReadOptions, ReadTier,
+    Snapshot, WriteBatch, WriteBufferManager, WriteOptions,
 };
 
 use super::engine::{Corrupt, Engine, Pairs, pair_bytes};
@@ -34,6 +34,9 @@ impl Rocks {
         options.set_atomic_flush(true);
         options.set_block_based_table_factory(&table);
         options.set_write_buffer_size(memory_bytes / 4);
+        // Most ids are new, so most lookups find nothing.
+        options.set_memtable_whole_key_filtering(true);
+        options.set_memtable_prefix_bloom_ratio(0.02);
         options.set_write_buffer_manager(&WriteBufferManager::new_write_buffer_manager_with_cache(
             memory_bytes / 2,
             true,
@@ -63,6 +66,13 @@ impl Rocks {
 impl Engine for Rocks {
     fn get(&self, key: &[u8]) -> Result<Option<Bytes>> {
         Ok(self.0.get(key).map_err(classify_read)?.map(Bytes::from))
+    }
+
+    /// RocksDB's own `key_may_exist` would take an error for an absence.
+    fn rules_out(&self, key: &[u8]) -> bool {
+        let mut options = ReadOptions::default();
+        options.set_read_tier(ReadTier::BlockCache);
+        matches!(self.0.get_pinned_opt(key, &options), Ok(None))
     }
 
     fn write(&self, changes: &mut dyn Iterator<Item = (Vec<u8>, Option<&[u8]>)>) -> Result<()> {
@@ -133,5 +143,32 @@ fn classify(error: rocksdb::Error) -> anyhow::Error {
     match error.kind() {
         ErrorKind::Corruption => Corrupt(error.into_string()).into(),
         _ => error.into(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_key_that_is_stored_is_never_ruled_out_however_little_is_in_memory() {
+        let folder = tempfile::tempdir().unwrap();
+        // Its cache is too small for these values.
+        let (open, value) = (|| Rocks::open(folder.path(), 1 << 20).unwrap(), [7; 1000]);
+        let keys = |odd: u32| (0..5000).map(move |number: u32| (2 * number + odd).to_be_bytes().to_vec());
+        let count_ruled_out = |rocks: &Rocks, odd| keys(odd).filter(|key| rocks.rules_out(key)).count();
+
+        let rocks = open();
+        keys(0).for_each(|key| rocks.write(&mut [(key, Some(&value[..]))].into_iter()).unwrap());
+        assert_eq!(count_ruled_out(&rocks, 0), 0);
+        rocks.flush().unwrap();
+        drop(rocks);
+
+        let rocks = open();
+        assert_eq!(count_ruled_out(&rocks, 0), 0);
+        assert!(keys(0).all(|key| rocks.get(&key).unwrap().is_some()));
+        assert_eq!(count_ruled_out(&rocks, 0), 0);
+        assert!(keys(1).all(|key| rocks.get(&key).unwrap().is_none()));
+        assert!(count_ruled_out(&rocks, 1) > 4000, "the filters are in memory now");
     }
 }
