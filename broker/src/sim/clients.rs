@@ -8,18 +8,19 @@ use cauce_proto::{
     v1::{fetch_request::From, *},
 };
 use parking_lot::Mutex;
-use tokio::task::JoinSet;
+use tokio::{task::JoinSet, time::Instant};
 use tokio_util::sync::CancellationToken;
 
 use super::{
     World, any,
     echo::{self, ECHOES},
     guest::{ATTEMPTS_MAX, BROKEN, Temper},
-    history::{History, LOST, Log, Place, check_counts},
+    history::{EARLY, History, LOST, Log, Place, check_counts},
     letters,
     members::Members,
     one_in, pause, trials,
     workers::Workers,
+    world::Sabotage,
 };
 use crate::broker::Broker;
 
@@ -53,13 +54,16 @@ pub struct Client {
     pub world: Arc<World>,
     pub history: Arc<Mutex<History>>,
     pub stop: CancellationToken,
+    /// How long `BRIEF` must keep a record.
+    lifetime_ms: i64,
 }
 
 impl Clients {
     pub async fn start(world: &Arc<World>, replicas: u32) -> Self {
+        let mut lifetime_ms = 0;
         for name in TOPICS {
             let archive = [COUNTS, BRIEF].contains(&name) && one_in(2);
-            let settings = TopicSettings {
+            let mut settings = TopicSettings {
                 partitions: Some(WRITTEN.iter().chain(&DERIVED).filter(|place| place.0 == name).count() as u32),
                 replicas: Some(replicas),
                 segment_bytes: Some(any([14, 2000, 2000, 1 << 30, 1 << 30])),
@@ -74,6 +78,15 @@ impl Clients {
                 tombstone_retention_ms: Some(any([0, 2000])),
                 ..TopicSettings::default()
             };
+            if name == BRIEF {
+                let is_bounded = settings.retention_bytes.is_some() || settings.drop_when_full();
+                let retention_ms =
+                    if archive { &mut settings.archive_retention_ms } else { &mut settings.retention_ms };
+                lifetime_ms = retention_ms.filter(|_| archive || !is_bounded).unwrap_or(0);
+                if world.sabotage == Some(Sabotage::HalveRetention) {
+                    *retention_ms = retention_ms.map(|whole| whole / 2);
+                }
+            }
             let request = CreateTopicRequest { name: name.to_owned(), settings: Some(settings), dry_run: false };
             ask!(world, insist request);
         }
@@ -95,7 +108,8 @@ impl Clients {
             ask!(world, insist request);
         }
         echo::deploy(world, [PAYMENTS, COUNTS]).await;
-        let client = Client { world: world.clone(), history: Arc::default(), stop: CancellationToken::new() };
+        let client =
+            Client { world: world.clone(), history: Arc::default(), stop: CancellationToken::new(), lifetime_ms };
         let producers = WRITTEN.map(|place| client.clone().produce_numbered(place)).into_iter().collect();
         let mut others: JoinSet<_> = [(); 2].map(|()| client.clone().read_around()).into_iter().collect();
         others.spawn(client.clone().produce_once());
@@ -175,6 +189,9 @@ impl Client {
                     }
                 };
                 let records: Vec<_> = (0..fastrand::u64(1..5)).map(&mut next).collect();
+                if topic == BRIEF {
+                    self.history.lock().sent_at.resize(originals.len(), Instant::now());
+                }
                 let sequence = Some(Sequence { producer: "p".to_owned(), number: sent });
                 sent += records.len() as u64;
                 let (topic, partition) = (topic.to_owned(), Some(partition));
@@ -258,7 +275,12 @@ impl Client {
         let read = ask!(self.world, request)?;
         let offsets = read.records.iter().map(|record| record.offset);
         assert!(topic == LATEST || offsets.eq(read.offset..read.next_offset), "{place:?} has a gap: {read:?}");
-        assert!(topic == BRIEF || read.start == 0, "{place:?} has lost its start");
+        if let Some(expired) = read.start.checked_sub(1) {
+            assert_eq!(topic, BRIEF, "{place:?} has lost its start");
+            let sent_at = *self.history.lock().sent_at.get(expired as usize).expect("more has expired than was sent");
+            let age_ms = self.world.age_ms_max(sent_at);
+            assert!(age_ms >= self.lifetime_ms, "offset {expired} of {place:?} {EARLY}: within {age_ms} ms");
+        }
         read.records.iter().for_each(|record| self.history.lock().note(place, record.offset, record));
         Ok(read)
     }

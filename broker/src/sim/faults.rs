@@ -1,11 +1,6 @@
 //! All that goes wrong in a run, and what operators do meanwhile.
 
-use std::{
-    collections::BTreeSet,
-    path::Path,
-    sync::{Arc, atomic::Ordering},
-    time::Duration,
-};
+use std::{collections::BTreeSet, path::Path, sync::Arc, time::Duration};
 
 use cauce_proto::v1::{
     AddBrokerRequest, AlterTopicRequest, CreateTopicRequest, DeleteTopicRequest, DrainBrokerRequest,
@@ -136,9 +131,9 @@ impl Nemesis {
                 flag.send_replace(false);
             }
             Fault::JumpClock => {
-                machine.skew.store(fastrand::i64(-8000..8000), Ordering::Relaxed);
+                world.skew_clock(&machine, fastrand::i64(-8000..8000));
                 duration.await;
-                machine.skew.store(0, Ordering::Relaxed);
+                world.skew_clock(&machine, 0);
             }
             Fault::Kill => interrupt(&machine, Power::Killed, duration, || ()).await,
             Fault::CutPower => interrupt(&machine, Power::Cut, duration, || ()).await,

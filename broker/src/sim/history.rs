@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use bytes::Bytes;
 use cauce_proto::v1::Record;
+use tokio::time::Instant;
 
 /// A topic and a partition.
 pub type Place = (&'static str, u32);
@@ -14,6 +15,8 @@ pub type Log = BTreeMap<u64, Pair>;
 
 /// Said by every check that finds a record gone which had been acknowledged or read.
 pub const LOST: &str = "has lost records";
+/// Said by the check that finds a record gone before its time.
+pub const EARLY: &str = "has expired too soon";
 
 #[derive(Default)]
 pub struct History {
@@ -21,6 +24,8 @@ pub struct History {
     known: BTreeMap<Place, Log>,
     /// Values whose one attempt was said to have changed nothing.
     pub refused: BTreeSet<Bytes>,
+    /// For the partition that expires: when the record at each offset was first sent.
+    pub sent_at: Vec<Instant>,
 }
 
 impl History {

@@ -119,6 +119,11 @@ fn skipping_the_outboxs_duplicate_check_is_caught() {
     assert!(is_caught(Sabotage::SkipOutboxCheck, "twice"));
 }
 
+#[test]
+fn expiring_records_too_soon_is_caught() {
+    assert!(is_caught(Sabotage::HalveRetention, history::EARLY));
+}
+
 /// By the check that it should offend, and not by some other consequence.
 fn is_caught(sabotage: Sabotage, complaint: &str) -> bool {
     (0..100).any(|seed| run(seed, Some(sabotage), false).is_err_and(|panic| panic.contains(complaint)))

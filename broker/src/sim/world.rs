@@ -5,7 +5,7 @@ use std::{
     fmt,
     hash::{DefaultHasher, Hash, Hasher},
     net::SocketAddr,
-    sync::Arc,
+    sync::{Arc, atomic::Ordering},
     time::Duration,
 };
 
@@ -47,6 +47,7 @@ const PROGRESS_TIME_MAX: Duration = Duration::from_secs(150);
 pub enum Sabotage {
     AcknowledgeBeforeSync,
     SkipOutboxCheck,
+    HalveRetention,
 }
 
 #[derive(Debug, Default, PartialEq)]
@@ -68,6 +69,8 @@ pub struct World {
     pub tuning: Tuning,
     pub sabotage: Option<Sabotage>,
     pub weather: Mutex<Weather>,
+    /// The least and the greatest skew that any clock has had.
+    skews_ms: Mutex<(i64, i64)>,
     /// What is in the archive, by name.
     pub objects: Mutex<BTreeMap<String, bytes::Bytes>>,
     born: Instant,
@@ -94,12 +97,13 @@ impl World {
             chunk_bytes: any([300, 3000]),
             coordinators: any([1, 2]),
         };
-        let (weather, objects, machines, outcome) = Default::default();
+        let (weather, skews_ms, objects, machines, outcome) = Default::default();
         Arc::new(Self {
             cluster_id: "sim".to_owned(),
             tuning,
             sabotage,
             weather,
+            skews_ms,
             objects,
             born: Instant::now(),
             machines,
@@ -178,6 +182,18 @@ impl World {
             }
             pause(50..300).await;
         }
+    }
+
+    pub fn skew_clock(&self, machine: &Machine, skew_ms: i64) {
+        let (least, greatest) = &mut *self.skews_ms.lock();
+        (*least, *greatest) = (skew_ms.min(*least), skew_ms.max(*greatest));
+        machine.skew.store(skew_ms, Ordering::Relaxed);
+    }
+
+    /// The most that has passed since then by any two clocks, which count whole milliseconds.
+    pub fn age_ms_max(&self, since: Instant) -> i64 {
+        let (least, greatest) = *self.skews_ms.lock();
+        since.elapsed().as_millis() as i64 + 1 + greatest - least
     }
 
     pub fn is_cut(&self, from: BrokerId, to: BrokerId) -> bool {
