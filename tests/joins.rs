@@ -81,6 +81,7 @@ fn a_table_is_loaded_before_the_first_record_and_then_follows_its_topic() {
     cluster.deploy("f", "blocklist", BLOCKLIST);
     cluster.wait("f");
     assert_eq!([keys(&cluster, "declined"), keys(&cluster, "accepted")], [["19999"], ["20000"]]);
+    cluster.fails("topic alter cards --partitions 6 --move-keys", &["function f has cards as a table"]);
 
     cluster.produce("cards", [json!({"key": "19999", "value": null}), json!({"key": "20000", "value": "lost"})]);
     cluster.verify();

@@ -89,6 +89,9 @@ fn a_script_can_run_functions_page_through_lists_and_resolve_dead_letters() {
     assert_eq!(names, ["ab", "cin", "out"]);
     let page = cluster.rest("GET permissions?offset=13&limit=1", NONE, 200);
     assert_eq!((text(&page["items"][0]["id"]), page["_links"]["next"].is_string()), ("admin:manage:user:*", true));
+    let more = || json!({"properties": {"numberOfPartitions": 2}});
+    assert!(cluster.rest("PATCH topics/a", more(), 400).to_string().contains("keys of a will move"));
+    assert_eq!(cluster.rest("PATCH topics/a?moveKeys=true", more(), 200)["properties"]["numberOfPartitions"], 2);
     let altered = cluster.rest("PATCH topics/a", json!({"properties": {"logRetention": {"retentionTime": -1}}}), 200);
     assert_eq!(altered["properties"]["logRetention"]["retentionTime"], -1);
     cluster.rest(&format!("DELETE {}", text(&altered["href"])), NONE, 202);

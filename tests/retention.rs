@@ -180,6 +180,9 @@ fn partitions_are_added_only_on_purpose_and_never_under_state() {
     cluster.produce("t", [json!({"key": "k", "value": r#"{"n": 1}"#})]);
     cluster.wait("sum");
     cluster.fails("topic alter t --partitions 3 --move-keys", &["function sum keeps state"]);
+    cluster.run("function pause sum");
+    cluster.run("group reset sum --to earliest --clear-state");
+    cluster.fails("topic alter t --partitions 3 --move-keys", &["function sum keeps state"]);
     cluster.run("function delete sum --force");
     cluster.fails("topic alter t --partitions 3", &["keys of t will move", "--move-keys"]);
     cluster.run("topic alter t --partitions 3 --replicas 3 --move-keys");

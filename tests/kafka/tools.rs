@@ -88,6 +88,13 @@ fn the_topic_and_config_tools_work() {
     );
     has(&tools.run("DeleteRecordsCommand", "--offset-json-file cuts.json"), &["low_watermark: 3"]);
     has(&tools.run("GetOffsetShell", "--topic t --time earliest"), &["t:0:0", "t:1:3"]);
+
+    tools.cluster.create(&["in"]);
+    tools.cluster.deploy("f", "misbehave", "--input in --table rows=t");
+    tools.says(TOPICS, "--alter --topic t --partitions 4", "PolicyViolationException: function f has t as a table");
+    tools.cluster.run("function delete f --force");
+    tools.run(TOPICS, "--delete --topic in");
+
     let id = tools.cluster.json("cluster status")["id"].clone();
     has(&tools.run("ClusterTool", "cluster-id"), &["Cluster ID: ", id.as_str().unwrap_or_default()]);
 

@@ -83,16 +83,8 @@ pub(super) async fn alter(broker: &Broker, edit: &mut Edit<'_>, request: AlterTo
         wanted => (partition_count(wanted)? - present) as usize,
     };
     if added > 0 {
-        let joins = |function: &&&FunctionRecord| {
-            function.inputs.len() > 1 && function.inputs.iter().any(|input| input.topic == topic.id)
-        };
-        if let Some(FunctionRecord { name: function, .. }) = users.iter().find(joins) {
-            return Err(Error::invalid(format_args!(
-                "function {function} needs {name} to have as many partitions as its other inputs: delete the function first"
-            )));
-        }
-        for reader in users.iter().filter(|function| reads(function)) {
-            check_stateless(broker, reader, name).await?;
+        for function in &users {
+            check_keys_may_move(broker, function, before).await?;
         }
         if !request.move_keys {
             return Err(Error::invalid(format_args!(
@@ -251,19 +243,27 @@ fn users_of(catalog: &catalog::Catalog, topic: u64) -> impl Iterator<Item = &Fun
     functions.filter(move |function| bindings::topics_of(function).any(|(id, _)| id == topic))
 }
 
-async fn check_stateless(broker: &Broker, function: &FunctionRecord, topic: &str) -> Result<()> {
-    if broker
-        .inspect(&function.tasks)
-        .await?
-        .iter()
-        .flat_map(|task| &task.progress)
-        .any(|progress| !progress.state_versions.is_empty())
-    {
-        return Err(Error::invalid(format_args!(
-            "function {} keeps state for the keys of {topic}, and a key that moved would leave its state behind: \
-             re-key into a new topic with more partitions, or delete the function first",
-            function.name
-        )));
+async fn check_keys_may_move(broker: &Broker, function: &FunctionRecord, topic: &TopicRecord) -> Result<()> {
+    let refuse = |why: &str| Err(Error::invalid(format_args!("function {} {why}", function.name)));
+    let name = &topic.name;
+    if function.tables.iter().any(|table| table.topic == topic.id) {
+        return refuse(&format!(
+            "has {name} as a table, and a key that moved would leave its old row behind: \
+             copy the table to a new topic with more partitions, or delete the function first"
+        ));
+    } else if function.inputs.iter().all(|input| input.topic != topic.id) {
+        return Ok(());
+    } else if function.inputs.len() > 1 {
+        return refuse(&format!(
+            "needs {name} to have as many partitions as its other inputs: delete the function first"
+        ));
+    }
+    let tasks = broker.inspect(&function.tasks).await?;
+    if tasks.iter().flat_map(|task| &task.progress).any(|task| task.had_state || !task.state_versions.is_empty()) {
+        return refuse(&format!(
+            "keeps state for the keys of {name}, and a key that moved would leave its state behind: \
+             re-key into a new topic with more partitions, or delete the function first"
+        ));
     }
     Ok(())
 }

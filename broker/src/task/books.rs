@@ -299,6 +299,7 @@ impl TaskBooks {
 
     fn clear_state(&mut self, draft: &mut Draft) {
         let progress = &mut self.progress;
+        progress.had_state |= !progress.state_versions.is_empty();
         progress.state_shelf = Shelf(progress.state_shelf).replace(progress);
         (progress.state_bytes, progress.timers, progress.entries, progress.state_versions) = (0, 0, 0, Vec::new());
         (self.values, self.timers) = Default::default();
