@@ -7,6 +7,7 @@ use std::{
 };
 
 use cauce_proto::{Error, Result};
+use cauce_record::text::quote;
 use ipnet::IpNet;
 use rustls::pki_types::DnsName;
 
@@ -42,7 +43,8 @@ impl FromStr for Address {
         address.filter(|address| address.port != 0 && !address.ip().is_some_and(|ip| ip.is_unspecified())).ok_or_else(
             || {
                 Error::invalid(format_args!(
-                    "others cannot reach a broker at {text:.100?}: give a name or an IP address, and a port"
+                    "others cannot reach a broker at {}: give a name or an IP address, and a port",
+                    quote(text)
                 ))
             },
         )

@@ -14,6 +14,7 @@ use cauce_proto::{
         SchemaVersion,
     },
 };
+use cauce_record::text::quote;
 use cauce_schema::{Contract, Demand, Format, Import, Schema};
 use parking_lot::Mutex;
 
@@ -190,7 +191,7 @@ fn compile(catalog: &Catalog, schema: &v1::Schema) -> Result<Schema> {
                 continue;
             }
         };
-        return Err(Error::invalid(format_args!("the reference {name:.100?} {problem}")));
+        return Err(Error::invalid(format_args!("the reference {} {problem}", quote(name))));
     }
     Schema::compile(format, &schema.text, &imports)
         .map_err(|flaw| Error::invalid(format_args!("that is not valid {format}: {flaw}")))

@@ -80,8 +80,9 @@ fn value<T: Copy + Default>(words: &[(T, &str)], wanted: Option<&str>) -> T {
 }
 
 fn malformed(text: &str) -> Error {
+    let text = &text[..text.floor_char_boundary(300)];
     Error::invalid(format_args!(
-        "{text:.300?} is not a permission: write read, write or manage, then topic, group, function or user, then a name \
+        "{text:?} is not a permission: write read, write or manage, then topic, group, function or user, then a name \
          or a prefix with *, as in read:topic:payments.*; or manage:cluster"
     ))
 }

@@ -6,7 +6,7 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use cauce_record::{PAYLOAD_HEADER, Record};
+use cauce_record::{PAYLOAD_HEADER, Record, text::quote};
 
 use crate::{Compiled, Flaw, Format, Result, Schema, protobuf::FIRST_MESSAGE};
 
@@ -82,7 +82,10 @@ impl Contract {
         }
         self.types.get(&*named).and_then(|versions| Some((&versions[..], versions.last()?))).ok_or_else(|| {
             let known = Vec::from_iter(self.types.keys().filter(|name| !name.is_empty()));
-            Flaw::new(format_args!("its {TYPE_HEADER} header is {named:.60?}, and the topic's types are {known:?}"))
+            Flaw::new(format_args!(
+                "its {TYPE_HEADER} header is {}, and the topic's types are {known:?}",
+                quote(&named)
+            ))
         })
     }
 }

@@ -129,7 +129,7 @@ fn refound(old: &Catalog, Founding { cluster: fresh, trust, administrator, entry
     let trust = catalog::put_trust(&TrustRecord { policy: old.trust.0.policy, ..trust.clone() });
     let mut changes = Changes::from_iter(topics.iter().map(catalog::put_topic).chain([trust]));
     for function in old.functions.values() {
-        let input = function.inputs.first().and_then(|input| topics.iter().find(|topic| topic.id == input.topic));
+        let input = topics.iter().find(|topic| topic.id == function.inputs[0].topic);
         let task = |(number, task): (usize, &Placement)| match input.and_then(|topic| topic.partitions.get(number)) {
             Some(partition) => Placement { group: task.group, ..partition.clone() },
             None => place(task),
@@ -225,5 +225,33 @@ impl<'a> Copy<'a> {
 
     fn segment_bytes(&self) -> u64 {
         self.role.segment_bytes(Tuning::STORE_SEGMENT_BYTES)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::net::SocketAddr;
+
+    use cauce_proto::internal::{BackupHeader, Write};
+
+    use super::*;
+    use crate::bootstrap::{Addresses, first_record};
+
+    #[test]
+    fn a_backup_whose_function_has_no_input_is_refused() {
+        let addresses = Addresses::following(SocketAddr::from(([127, 0, 0, 1], 1)).into()).unwrap();
+        let (trust, administrator, entry) = Default::default();
+        let founding = Founding { cluster: first_record("new".to_owned(), &[addresses]), trust, administrator, entry };
+        let (key, value) = catalog::put_function(&FunctionRecord { name: "deaf".to_owned(), ..Default::default() });
+        let kinds = [
+            Kind::Header(BackupHeader { version: VERSION, time: 0 }),
+            Kind::Begin(METADATA_GROUP),
+            Kind::Chunk(Chunk { pairs: vec![Write { key, value }], ..Chunk::default() }),
+            Kind::End(GroupEnd { index: 1, term: 1, partition: None }),
+        ];
+        let mut frames = kinds.into_iter().map(|kind| Ok(BackupFrame { kind: Some(kind) }.encode_to_vec().into()));
+        let folder = tempfile::tempdir().unwrap();
+        let error = fill(vec![folder.path().join("data")], founding, &mut frames).unwrap_err();
+        assert_eq!(error.to_string(), r#"function "deaf" has no input"#);
     }
 }

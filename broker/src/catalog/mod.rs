@@ -15,6 +15,7 @@ use cauce_proto::{
     subjects,
     v1::{AuditEntry, SchemaSubject, SchemaVersion},
 };
+use cauce_record::text::quote;
 use cauce_replication::{BrokerId, GroupId};
 pub use changes::*;
 use prost::Message;
@@ -166,7 +167,9 @@ impl Catalog {
                 (Some(TOPIC), Some(value)) => drop(self.topics.insert(id()?, TopicRecord::decode(value)?.into())),
                 (Some(TOPIC), None) => drop(self.topics.remove(&id()?)),
                 (Some(FUNCTION), Some(value)) => {
-                    drop(self.functions.insert(id()?, FunctionRecord::decode(value)?.into()))
+                    let function = FunctionRecord::decode(value)?;
+                    ensure!(!function.inputs.is_empty(), "function {} has no input", quote(&function.name));
+                    self.functions.insert(id()?, function.into());
                 }
                 (Some(FUNCTION), None) => drop(self.functions.remove(&id()?)),
                 (Some(GROUP), Some(value)) => drop(self.groups.insert(id()?, GroupRecord::decode(value)?.into())),
@@ -213,7 +216,7 @@ impl Catalog {
     pub fn topic(&self, name: &str) -> Result<&Arc<TopicRecord>> {
         self.topic_ids.get(name).map(|id| &self.topics[id]).ok_or_else(|| {
             let remedy = "see `cauce topic list`, or make it with `cauce topic create`";
-            Error::new(Reason::NotFound, format_args!("there is no topic named {name:.249?}: {remedy}"))
+            Error::new(Reason::NotFound, format_args!("there is no topic named {}: {remedy}", quote(name)))
         })
     }
 
@@ -243,7 +246,7 @@ impl Catalog {
     pub fn group(&self, name: &str) -> Result<&Group> {
         self.named_groups.get(name).ok_or_else(|| {
             let remedy = "see `cauce group list`, or make it with `cauce function deploy` or `cauce group create`";
-            Error::new(Reason::NotFound, format_args!("there is no function or group named {name:.249?}: {remedy}"))
+            Error::new(Reason::NotFound, format_args!("there is no function or group named {}: {remedy}", quote(name)))
         })
     }
 
@@ -264,7 +267,7 @@ impl Catalog {
     pub fn user(&self, name: &str) -> Result<&Arc<UserRecord>> {
         self.users.get(name).ok_or_else(|| {
             let remedy = "see `cauce user list`, or make it with `cauce user create`";
-            Error::new(Reason::NotFound, format_args!("there is no user named {name:.64?}: {remedy}"))
+            Error::new(Reason::NotFound, format_args!("there is no user named {}: {remedy}", quote(name)))
         })
     }
 
@@ -284,7 +287,7 @@ impl Catalog {
             let which = number.map_or(String::new(), |number| format!(" {number}"));
             Error::new(
                 Reason::NotFound,
-                format_args!("the subject {subject:.512?} has no version{which}: see `cauce schema list`"),
+                format_args!("the subject {} has no version{which}: see `cauce schema list`", quote(subject)),
             )
         })
     }

@@ -8,6 +8,7 @@ use cauce_proto::{
         Token, revoke_credentials_request::Which,
     },
 };
+use cauce_record::text::quote;
 
 use super::{Edit, bounded, users};
 use crate::{
@@ -74,7 +75,7 @@ pub(super) fn revoke(edit: &mut Edit, request: RevokeCredentialsRequest) -> Resu
         Some(Which::Certificate(serial)) => {
             let serial = serial.to_ascii_lowercase().replace(':', "");
             let named = user.certificates.iter().find(|certificate| certificate.serial == serial);
-            (key_of(named.ok_or_else(|| missing(format!("certificate {serial:.64?}")))?), None, false)
+            (key_of(named.ok_or_else(|| missing(format!("certificate {}", quote(&serial))))?), None, false)
         }
         Some(Which::Token(id)) => {
             let named = user.tokens.iter().flat_map(|record| &record.token).find(|token| token.id == id);

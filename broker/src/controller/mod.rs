@@ -24,6 +24,7 @@ use cauce_proto::{
     internal::{Actor, ClusterRecord, Command, CommandResult, Deed, command::Kind},
     v1::AuditEntry,
 };
+use cauce_record::text::quote;
 use cauce_replication::GroupId;
 use tokio::sync::MutexGuard;
 
@@ -221,8 +222,10 @@ pub fn check_name(what: &str, name: &str) -> Result<()> {
     let plain = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._-".contains(&byte));
     if !plain || !(1..=NAME_BYTES_MAX).contains(&name.len()) || matches!(name, "." | "..") {
         return Err(Error::invalid(format_args!(
-            "{name:.300?} cannot name a {what}: use 1 to {NAME_BYTES_MAX} ASCII letters, digits, dots, underscores and hyphens"
-        )).about(Subject::Name));
+            "{} cannot name a {what}: use 1 to {NAME_BYTES_MAX} ASCII letters, digits, dots, underscores and hyphens",
+            quote(name)
+        ))
+        .about(Subject::Name));
     }
     Ok(())
 }

@@ -11,6 +11,7 @@ use cauce_proto::{
         SchemaVersion, SetCompatibilityRequest,
     },
 };
+use cauce_record::text::quote;
 use cauce_schema::Flaw;
 use prost::Message;
 
@@ -115,8 +116,9 @@ pub(super) fn has_version(subject: &SchemaSubject) -> bool {
 
 /// The subject as it is, or a new one.
 fn open(catalog: &Catalog, name: &str) -> Result<SchemaSubject> {
-    let refuse =
-        |why: &str| Err(Error::invalid(format_args!("{name:.100?} cannot name a subject: {why}")).about(Subject::Name));
+    let refuse = |why: &str| {
+        Err(Error::invalid(format_args!("{} cannot name a subject: {why}", quote(name))).about(Subject::Name))
+    };
     match catalog.subjects.get(name) {
         Some(subject) => Ok(SchemaSubject::clone(subject)),
         None if !(1..=NAME_BYTES_MAX).contains(&name.len()) || name.contains(char::is_control) => {

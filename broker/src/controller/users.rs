@@ -5,6 +5,7 @@ use cauce_proto::{
     internal::{CommandResult, FunctionRecord, UserRecord},
     v1::{ChangePermissionsRequest, Permission, ResourceKind, Right},
 };
+use cauce_record::text::quote;
 
 use super::{Edit, functions};
 use crate::{
@@ -48,8 +49,9 @@ pub(super) fn found(edit: &mut Edit, name: String) -> Result<UserRecord> {
     let is_plain = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._-@".contains(&byte));
     if !is_plain || name.len() > NAME_BYTES_MAX || !name.starts_with(|first: char| first.is_ascii_alphanumeric()) {
         return Err(Error::invalid(format_args!(
-            "{name:.100?} cannot name a user: use up to {NAME_BYTES_MAX} ASCII letters, digits, dots, underscores, hyphens \
-             and at signs, beginning with a letter or digit"
+            "{} cannot name a user: use up to {NAME_BYTES_MAX} ASCII letters, digits, dots, underscores, hyphens \
+             and at signs, beginning with a letter or digit",
+            quote(&name)
         )));
     } else if edit.catalog.users.len() >= USERS_MAX {
         return Err(Error::invalid(format_args!("a cluster has at most {USERS_MAX} users: delete some")));

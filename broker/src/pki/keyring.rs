@@ -16,6 +16,7 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 use cauce_proto::{Error, internal::CertificateRecord, v1::BrokerAccess};
+use cauce_record::text::quote;
 use parking_lot::RwLock;
 use rustls::{
     RootCertStore,
@@ -130,7 +131,7 @@ impl Keyring {
     }
 
     fn authority_path(&self, serial: &str) -> Result<PathBuf> {
-        ensure!(serial.len() <= 40 && hex::decode(serial).is_ok(), "{serial:.50?} is not a serial");
+        ensure!(serial.len() <= 40 && hex::decode(serial).is_ok(), "{} is not a serial", quote(serial));
         Ok(self.dir.join(AUTHORITIES).join(format!("{serial}.pem")))
     }
 

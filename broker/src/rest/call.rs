@@ -8,6 +8,7 @@ use axum::{
     http::{StatusCode, Uri, request::Parts},
 };
 use cauce_proto::{Error, REASON_KEY, Reason, internal::Actor, v1::Right};
+use cauce_record::text::quote;
 use serde::de::DeserializeOwned;
 use tokio::time::timeout;
 
@@ -98,10 +99,10 @@ impl FromRequestParts<Arc<Gate>> for Call {
             id: path.remove("id").unwrap_or_default(),
         };
         match path.get("clusterId") {
-            Some(given) if ![&call.uuid(0), &call.cluster_id, &catalog.cluster.name].contains(&given) => {
-                Err(Error::new(Reason::NotFound, format_args!("there is no cluster {given:.100?} here: see /clusters"))
-                    .into())
-            }
+            Some(given) if ![&call.uuid(0), &call.cluster_id, &catalog.cluster.name].contains(&given) => Err(
+                Error::new(Reason::NotFound, format_args!("there is no cluster {} here: see /clusters", quote(given)))
+                    .into(),
+            ),
             _ => Ok(call),
         }
     }

@@ -12,6 +12,7 @@ use axum::{
     routing::{get, post},
 };
 use cauce_proto::{Error, Reason, Subject, v1::*};
+use cauce_record::text::quote;
 use cauce_schema::{Flaw, TEXT_BYTES_MAX};
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::{Value, json};
@@ -206,7 +207,7 @@ async fn set_config(
 ) -> Answer {
     let setting = Compatibility::from_str_name(&format!("COMPATIBILITY_{}", name.to_uppercase()));
     let setting =
-        setting.ok_or_else(|| Refusal(BAD_COMPATIBILITY, format!("{name:.40?} is no level of compatibility")))?;
+        setting.ok_or_else(|| Refusal(BAD_COMPATIBILITY, format!("{} is no level of compatibility", quote(&name))))?;
     call.perform(SetCompatibilityRequest { subject, compatibility: setting.into() }).await?;
     Ok(Json(json!({"compatibility": name.to_uppercase()})))
 }
@@ -245,7 +246,7 @@ async fn versions(call: &Call, subject: &str, options: &Options) -> Result<Vec<S
     let listed = call.perform(ListSubjectsRequest { subject: Some(subject.to_owned()), topic: None }).await?.subjects;
     let versions = Vec::from_iter(listed.iter().flat_map(|subject| options.shown(subject)).copied());
     if versions.is_empty() {
-        Err(Refusal(NO_SUBJECT, format!("there is no subject {subject:.100?}")))
+        Err(Refusal(NO_SUBJECT, format!("there is no subject {}", quote(subject))))
     } else {
         Ok(versions)
     }

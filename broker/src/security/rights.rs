@@ -8,6 +8,7 @@ use cauce_proto::{
     subjects,
     v1::{Permission, ResourceKind as Kind, Right, Session, Token},
 };
+use cauce_record::text::quote;
 
 use crate::{
     catalog::{Catalog, Group},
@@ -72,7 +73,7 @@ impl<'a> Rights<'a> {
         match &actor.credential {
             Some(Credential::Broker(_)) => Ok(Self { is_broker: true, ..Self::none(catalog) }),
             Some(Credential::Certificate(_)) => {
-                let unknown = || refusal(format!("the certificate is not one of a user named {:.64?}", actor.user));
+                let unknown = || refusal(format!("the certificate is not one of a user named {}", quote(&actor.user)));
                 let certificate = certificate_of(catalog, actor).ok_or_else(unknown)?;
                 let what = || format!("the certificate {} of {}", certificate.serial, actor.user);
                 check(&what, certificate.revoked_at, catalog.trust.expiry(certificate)).map(|()| rights)

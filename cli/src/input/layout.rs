@@ -1,6 +1,7 @@
 //! Finds a table's delimiter and its header, from the beginning of its text.
 
 use anyhow::{Context, Result, bail, ensure};
+use cauce_record::text::quote;
 use csv::{ByteRecord, ReaderBuilder};
 
 use super::{Fields, find_field, source::SAMPLE_BYTES};
@@ -89,7 +90,8 @@ impl Layout {
                 header.cells.iter().zip(&next.cells).find(|(cell, below)| is_like_data(cell, below))
         {
             bail!(
-                "line {line} has {cell:.60?}, which looks like data: add a row that names the columns, or give --header-line {line}"
+                "line {line} has {}, which looks like data: add a row that names the columns, or give --header-line {line}",
+                quote(cell)
             );
         }
         let is_spaced = rows.first().is_some_and(|header| header.is_spaced);

@@ -14,6 +14,7 @@ use std::rc::Rc;
 use anyhow::{Context, Result, bail, ensure};
 use bytes::Bytes;
 use cauce_client::{Payloads, Record, limits::ID_BYTES_MAX, partitioner::partition_for_key, v1::Topic};
+use cauce_record::text::quote;
 use cauce_schema::Contract;
 use encoding_rs::Encoding;
 use jiff::Timestamp;
@@ -216,9 +217,9 @@ impl Fields {
         let timestamp = match (&self.time, time) {
             (None, _) => None,
             (Some(field), None) => bail!("{field} is empty: every row needs a time"),
-            (Some(field), Some(text)) => {
-                Some(times::read(text, self.time_format.as_ref()).with_context(|| format!("{field} is {text:.60?}"))?)
-            }
+            (Some(field), Some(text)) => Some(
+                times::read(text, self.time_format.as_ref()).with_context(|| format!("{field} is {}", quote(text)))?,
+            ),
         };
         let record = Record { key: key.map(|key| key.to_owned().into()), timestamp, ..Record::new(value) };
         Ok(Row { partition: None, id: id.map(|id| id.to_owned().into()), record })

@@ -4,6 +4,7 @@
 
 use std::collections::BTreeMap;
 
+use cauce_record::text::quote;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 use serde_json::{Map, Value, json};
 
@@ -105,7 +106,7 @@ impl Survey {
         if let Some(Value::String(reference)) = schema.get_mut("$ref") {
             let pointer = self.resolve(reference, base).ok_or_else(|| {
                 let remedy = "remote references are never fetched, so register it and add it as a reference";
-                Flaw::new(format_args!("it refers to {reference:.100?}, which is not in it: {remedy}"))
+                Flaw::new(format_args!("it refers to {}, which is not in it: {remedy}", quote(reference)))
             })?;
             *reference = format!("#{}", utf8_percent_encode(&pointer, ESCAPED));
         }
