@@ -73,7 +73,10 @@ impl Broker {
                 .map(|role| role.placement())
                 .filter(|placement| is_open(outcomes.get(&placement.group)));
             let checks: Vec<_> = open.map(|placement| self.verify_group(placement, &survey)).collect();
+            // The first round's reading takes as long as it must, and is no waiting.
+            let retried_at = (!outcomes.is_empty()).then(Instant::now);
             outcomes.extend(stream::iter(checks).buffer_unordered(GROUPS_AT_ONCE_MAX).collect::<Vec<_>>().await);
+            waited += retried_at.map_or(Duration::ZERO, |at| at.elapsed());
 
             let is_absent =
                 |placement: &Placement| placement::brokers(placement).iter().any(|id| !survey.reports.contains_key(id));
