@@ -249,7 +249,7 @@ async fn check_keys_may_move(broker: &Broker, function: &FunctionRecord, topic: 
     if function.tables.iter().any(|table| table.topic == topic.id) {
         return refuse(&format!(
             "has {name} as a table, and a key that moved would leave its old row behind: \
-             copy the table to a new topic with more partitions, or delete the function first"
+             copy the table to a new topic with more partitions"
         ));
     } else if function.inputs.iter().all(|input| input.topic != topic.id) {
         return Ok(());
