@@ -54,6 +54,18 @@ fn the_scrub_finds_and_mends_rot_that_nobody_reads() {
 }
 
 #[test]
+fn rot_that_no_peer_can_mend_shows_until_one_can() {
+    let (mut cluster, _) = marked();
+    cluster.kill(&[2, 3]);
+    cluster.damage(1, MARKS[1]);
+    let problems = |cluster: &Cluster| cluster.json("cluster status")["problems"].to_string();
+    eventually("it shows", || problems(&cluster).contains("its log on broker 1 is damaged"));
+    cluster.up();
+    eventually("it is mended", || problems(&cluster) == "[]");
+    assert_eq!(cluster.segments_with(1, MARKS[1]).len(), 1);
+}
+
+#[test]
 fn a_damaged_copy_and_a_missing_one_do_not_go_on_without_the_good_one() {
     let mut cluster = Cluster::start();
     cluster.run("topic create t --partitions 1");

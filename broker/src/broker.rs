@@ -77,6 +77,8 @@ pub struct Broker {
     pub leaders_seen: Mutex<BTreeMap<GroupId, BrokerId>>,
     /// How often damage has been repaired since the start.
     pub repairs: AtomicU64,
+    /// The damage in its logs that no peer could mend when last asked.
+    pub wounds: Mutex<BTreeMap<GroupId, String>>,
 }
 
 impl Broker {
@@ -119,6 +121,7 @@ impl Broker {
             backups: Semaphore::new(1).into(),
             leaders_seen: Mutex::default(),
             repairs: 0.into(),
+            wounds: Mutex::default(),
         }
     }
 

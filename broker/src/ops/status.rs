@@ -57,7 +57,11 @@ impl Broker {
         }
         let (mut stopped, mut degraded) = (Vec::new(), Vec::new());
         for role in catalog.roles() {
-            let health = survey.health(role.placement());
+            let mut health = survey.health(role.placement());
+            health.faults.extend(survey.reports.iter().filter_map(|(id, report)| {
+                let cause = report.wounds.get(&role.placement().group)?;
+                Some(format!("its log on broker {id} is damaged, and no peer can mend it now: {cause}"))
+            }));
             let (spare, faults) = (health.spare(), health.faults.join("; "));
             match spare {
                 None => stopped.push(format!("{role} is unavailable: {faults}")),
@@ -89,12 +93,14 @@ impl Broker {
     pub async fn report_here(&self, _: ReportRequest) -> Result<Report> {
         let (repairs, anonymous_refusals) = (self.repairs.load(Ordering::Relaxed), self.refusals.anonymous());
         let archive_stalls = self.archive.stalls.lock().clone();
+        let wounds = self.wounds.lock().clone();
         let evidence_stall = self.evidence_stall();
         Ok(Report {
             repairs,
             anonymous_refusals,
             archive_stalls,
             evidence_stall,
+            wounds,
             version: env!("CARGO_PKG_VERSION").to_owned(),
             format_level_max: FORMAT_LEVEL,
             ..self.node.visit(|node| node.report()).await?

@@ -28,9 +28,14 @@ pub async fn patrol(broker: Arc<Broker>) {
         let mut groups: Vec<_> = broker.catalog().roles().map(|role| role.placement().group).collect();
         // A broker that is often restarted must not read the same few each time.
         fastrand::shuffle(&mut groups);
+        broker.wounds.lock().retain(|group, _| groups.contains(group));
         for group in groups {
             let mut index = 0;
-            while let Ok(Some((index_next, bytes))) = examine(&broker, group, Seek::Index(index), chunk_bytes).await {
+            while let Ok(stretch) = examine(&broker, group, Seek::Index(index), chunk_bytes).await {
+                let Some((index_next, bytes)) = stretch else {
+                    broker.wounds.lock().remove(&group);
+                    break;
+                };
                 index = index_next;
                 throttle.pay(bytes.max(chunk_bytes as u64 / STEP_DIVISOR)).await;
             }
@@ -79,14 +84,16 @@ async fn examine(broker: &Broker, group: GroupId, seek: Seek, bytes_max: usize) 
         };
         local.replica.progress()?;
         tracing::error!(group, damage = %wound.cause, "a log is damaged");
+        let note = |_: &Error| drop(broker.wounds.lock().insert(group, wound.cause.to_string()));
         // What does not stay mended, or has no verbatim copy anywhere, takes a whole new log.
         if mended.replace(wound.index()) == Some(wound.index())
             || wound.index() <= local.extent.floor
-            || !mend(broker, group, &wound).await?
+            || !mend(broker, group, &wound).await.inspect_err(note)?
         {
             let generation = local.extent.generation;
             return broker.node.visit(move |node| node.condemn(group, generation)).await.and(Ok(None));
         }
+        broker.wounds.lock().remove(&group);
         broker.repairs.fetch_add(1, Ordering::Relaxed);
         tracing::info!(group, index = wound.index(), "mended a log from a peer's");
     }
