@@ -9,6 +9,7 @@ pub use self::exports::cauce::function::handler::Manifest;
 use crate::{
     Cause, Deployment, EFFECTS_BYTES_MAX, Effects, Fault, Logs, Module, StateView,
     call::Call,
+    epochs::Epochs,
     host::{Access, Guest},
     limiter::Limiter,
     tidy,
@@ -24,6 +25,7 @@ const START_TIME_MIN: Duration = Duration::from_secs(1);
 pub(crate) struct Instance {
     store: Store<Guest>,
     function: Function,
+    epochs: Epochs,
     pub manifest: Manifest,
     /// The memory beyond which it is worn.
     bytes_worn: usize,
@@ -49,8 +51,8 @@ impl Instance {
             false => Err(Fault::Time(time_max).into()),
         });
 
-        let time_max = time_max.max(START_TIME_MIN);
-        let function = timed(&mut store, time_max, |store| module.pre.instantiate(store))?;
+        let (epochs, time_max) = (module.epochs.clone(), time_max.max(START_TIME_MIN));
+        let function = timed(&mut store, &epochs, time_max, |store| module.pre.instantiate(store))?;
         let names = exports::cauce::function::handler::Deployment {
             settings: deployment.settings.clone(),
             inputs: deployment.inputs.clone(),
@@ -58,9 +60,10 @@ impl Instance {
             tables: deployment.tables.clone(),
         };
         let configure = |store: &mut _| function.cauce_function_handler().call_configure(store, &names);
-        let manifest = timed(&mut store, time_max, configure)?.map_err(|message| Fault::Settings(tidy(&message)))?;
+        let manifest =
+            timed(&mut store, &epochs, time_max, configure)?.map_err(|message| Fault::Settings(tidy(&message)))?;
         let bytes_worn = store.data().limiter.bytes().midpoint(deployment.memory_bytes_max);
-        Ok(Self { store, function, manifest, bytes_worn })
+        Ok(Self { store, function, epochs, manifest, bytes_worn })
     }
 
     /// `earlier` holds the changes that `view` does not show yet.
@@ -78,7 +81,7 @@ impl Instance {
         guest.access = Some(Access { view: view.clone(), tables: deployment.tables.len(), keys, entries, bytes: 0 });
 
         let process = |store: &mut _| self.function.cauce_function_handler().call_process(store, &call.buffer);
-        let returned = timed(&mut self.store, deployment.record_time_max, process);
+        let returned = timed(&mut self.store, &self.epochs, deployment.record_time_max, process);
         let Access { entries, bytes, .. } = self.store.data_mut().access.take().expect("it was given above");
         let written = Effects { entries, bytes, state_version: self.manifest.state_version, ..Effects::default() };
         call.effects(returned?.into(), written, deployment)
@@ -101,12 +104,13 @@ fn thread_time() -> Duration {
 
 fn timed<T>(
     store: &mut Store<Guest>,
+    epochs: &Epochs,
     time_max: Duration,
     call: impl FnOnce(&mut Store<Guest>) -> wasmtime::Result<T>,
 ) -> Result<T, Fault> {
     store.data_mut().deadline = thread_time() + time_max;
     store.set_epoch_deadline(1);
-    let result = call(store);
+    let result = epochs.during(|| call(store));
     let explanation = store.data_mut().explanation.take();
     result.map_err(|error| match (error.downcast_ref::<Fault>(), error.downcast_ref::<Trap>()) {
         (Some(fault), _) => fault.clone(),

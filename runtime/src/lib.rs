@@ -5,6 +5,7 @@
 mod call;
 mod compiler;
 mod effects;
+mod epochs;
 mod event;
 mod fault;
 mod host;

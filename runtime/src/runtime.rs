@@ -1,6 +1,6 @@
 //! The compiler, and all that a broker's guests share.
 
-use std::{borrow::Cow, sync::Arc, thread, time::Duration};
+use std::{borrow::Cow, sync::Arc};
 
 use wasmtime::{
     Config, Engine,
@@ -8,14 +8,13 @@ use wasmtime::{
 };
 
 use crate::{
+    epochs::Epochs,
     host::Guest,
     instance::{Function, FunctionPre},
     limiter::MemoryPool,
     wasi,
 };
 
-/// How often a running guest's processor time is checked.
-const EPOCH: Duration = Duration::from_millis(20);
 /// Threads that run guests need this much stack, and some for the host.
 const STACK_BYTES_MAX: usize = 512 << 10;
 
@@ -49,6 +48,7 @@ pub enum CompileError {
 
 pub struct Runtime {
     engine: Engine,
+    epochs: Epochs,
     pool: Arc<MemoryPool>,
 }
 
@@ -56,6 +56,7 @@ pub struct Runtime {
 #[derive(Clone)]
 pub struct Module {
     pub(crate) pre: FunctionPre<Guest>,
+    pub(crate) epochs: Epochs,
     pub(crate) pool: Arc<MemoryPool>,
 }
 
@@ -63,14 +64,7 @@ impl Runtime {
     /// All guests together may hold `memory_bytes_max`.
     pub fn new(memory_bytes_max: usize) -> Self {
         let engine = engine();
-        let weak = engine.weak();
-        let tick = move || {
-            while weak.upgrade().map(|engine| engine.increment_epoch()).is_some() {
-                thread::sleep(EPOCH);
-            }
-        };
-        thread::Builder::new().name("wasm-epochs".into()).spawn(tick).expect("a thread can be started");
-        Self { engine, pool: Arc::new(MemoryPool::new(memory_bytes_max)) }
+        Self { epochs: Epochs::start(engine.clone()), engine, pool: Arc::new(MemoryPool::new(memory_bytes_max)) }
     }
 
     /// Compiles in this process, and so is only for trusted modules. Others go through a [`Compiler`](crate::Compiler).
@@ -95,7 +89,7 @@ impl Runtime {
         Function::add_to_linker::<_, HasSelf<_>>(&mut linker, |guest| guest).expect("the linker is empty");
         wasi::link(&mut linker, component).map_err(invalid)?;
         let pre = linker.instantiate_pre(component).and_then(FunctionPre::new).map_err(invalid)?;
-        Ok(Module { pre, pool: self.pool.clone() })
+        Ok(Module { pre, epochs: self.epochs.clone(), pool: self.pool.clone() })
     }
 }
 
