@@ -89,9 +89,9 @@ pub async fn follow(broker: Arc<Broker>) {
             broker.directory().replica(generation.group).is_none_or(|replica| replica.generation != generation.number)
         };
         broker.ids.0.lock().extract_if(.., is_gone).for_each(|(generation, _)| broker.database.retire(generation));
-        for group in
-            broker.catalog().topics.values().flat_map(|topic| &topic.partitions).map(|placement| placement.group)
-        {
+        let catalog = broker.catalog();
+        let groups = catalog.topics.values().flat_map(|topic| &topic.partitions).map(|placement| placement.group);
+        for group in groups.filter(|&group| broker.directory().has_bounds(group, |bounds| bounds.ids_last > 0)) {
             let Some(replica) = broker.directory().replica(group) else { continue };
             let ids_last @ 1.. = replica.progress().map_or(0, |progress| progress.bounds.ids_last) else { continue };
             let gate = broker.gate(group, &replica);

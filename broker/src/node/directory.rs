@@ -87,6 +87,11 @@ impl Directory {
         self.replicas.read().get(&group).map(|replica| *replica.leadership.borrow())
     }
 
+    /// Whether there is a local replica whose bounds pass the test. A sweep of every group asks this first, as it copies nothing.
+    pub fn has_bounds(&self, group: GroupId, test: impl FnOnce(&Bounds) -> bool) -> bool {
+        self.replicas.read().get(&group).is_some_and(|replica| test(&replica.progress.borrow().bounds))
+    }
+
     pub fn is_unarchived(&self, group: GroupId) -> bool {
         self.unarchived.read().contains(&group)
     }

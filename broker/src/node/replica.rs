@@ -41,6 +41,8 @@ pub struct Replica {
     leadership: watch::Sender<Leadership>,
     progress: watch::Sender<Progress>,
     recent: Arc<Recent>,
+    /// Spares each tick the lock of an empty `recent`.
+    has_recent: bool,
     /// By index. Proposers bound it: each holds a share of the memory budget or has a window.
     waiters: VecDeque<Waiter>,
     /// Decided, and waiting only for the effects to be published.
@@ -103,6 +105,7 @@ impl Replica {
             leadership,
             progress,
             recent,
+            has_recent: false,
             waiters: VecDeque::new(),
             answers: Vec::new(),
             confirmations: VecDeque::new(),
@@ -232,6 +235,7 @@ impl Replica {
         }
         if matches!(self.machine, Machine::Partition { proposed: Some(_), .. }) {
             self.recent.extend(entries);
+            self.has_recent = true;
         }
         Ok(written)
     }
@@ -257,7 +261,9 @@ impl Replica {
     }
 
     pub fn tick(&mut self, host: &mut Host) {
-        self.recent.clear();
+        if mem::take(&mut self.has_recent) {
+            self.recent.clear();
+        }
         self.marks.iter_mut().for_each(|mark| mark.ticks += 1);
         self.marks.pop_front_if(|mark| mark.ticks > MARK_TICKS_MAX);
         if self.waiters.is_empty() && self.confirmations.is_empty() {

@@ -37,6 +37,9 @@ async fn clean_those(broker: &Arc<Broker>, are_small: bool, under_way: &Mutex<BT
         sleep(INTERVAL).await;
         for role in broker.catalog().roles() {
             let group = role.placement().group;
+            if !broker.directory().has_bounds(group, |bounds| bounds.is_dirty()) {
+                continue;
+            }
             let Some(local) = Local::of(broker, group).filter(is_ready) else { continue };
             if is_small(&local) != are_small || !under_way.lock().insert(group) {
                 continue;

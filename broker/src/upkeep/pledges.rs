@@ -14,10 +14,8 @@ pub async fn withdraw(broker: Arc<Broker>) {
         sleep(INTERVAL).await;
         let catalog = broker.catalog();
         let is_waiting = |&(_, group): &(u64, u64)| {
-            broker.directory().replica(group).is_some_and(|replica| {
-                let tide = replica.progress().unwrap_or_default().bounds.tide;
-                replica.leadership.borrow().term.is_some() && tide.index > 0 && !tide.is_idle
-            })
+            broker.directory().has_bounds(group, |bounds| bounds.tide.index > 0 && !bounds.tide.is_idle)
+                && broker.directory().leadership(group).is_some_and(|leadership| leadership.term.is_some())
         };
         let partitions = catalog
             .topics
