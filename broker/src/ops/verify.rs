@@ -76,7 +76,6 @@ impl Broker {
             // The first round's reading takes as long as it must, and is no waiting.
             let retried_at = (!outcomes.is_empty()).then(Instant::now);
             outcomes.extend(stream::iter(checks).buffer_unordered(GROUPS_AT_ONCE_MAX).collect::<Vec<_>>().await);
-            waited += retried_at.map_or(Duration::ZERO, |at| at.elapsed());
 
             let is_absent =
                 |placement: &Placement| placement::brokers(placement).iter().any(|id| !survey.reports.contains_key(id));
@@ -84,6 +83,8 @@ impl Broker {
                 is_open(outcomes.get(&placement.group)) && (waited < ABSENCE_MAX || !is_absent(placement))
             };
             if waited < wait && catalog.roles().any(|role| is_worth_waiting(role.placement())) {
+                // Counted only now, so that what this round's survey found is looked at again after a long read.
+                waited += retried_at.map_or(Duration::ZERO, |at| at.elapsed());
                 sleep(RETRY_DELAY).await;
                 continue;
             }
