@@ -54,9 +54,8 @@ pub async fn enforce(broker: Arc<Broker>) {
                     && broker.directory().fullest(placement::brokers(placement)).0 >= DiskState::Low;
                 let (now, kept_from) = (broker.platform.clock.now(), broker.undrained(&catalog, topic.id));
                 let partition = Partition { broker: &broker, topic, group, local, now, kept_from };
-                // Damage is for the scrubber, and must hold up no other partition.
                 let decided = partition.decide(notes.entry(group).or_default(), share, must_drop).await;
-                orders.extend(decided.into_iter().flatten().map(|order| (topic, group, order)));
+                orders.extend(decided.into_iter().map(|order| (topic, group, order)));
             }
         }
         if orders.is_empty() {
@@ -84,22 +83,23 @@ struct Partition<'a> {
 }
 
 impl Partition<'_> {
-    /// Returns the kind and tags of each entry to append.
-    async fn decide(&self, notes: &mut Notes, share: Option<u64>, must_drop: bool) -> Result<Vec<(u8, Bytes)>> {
+    /// Returns the kind and tags of each entry to append. A rule that meets damage calls for nothing, and holds up no other.
+    async fn decide(&self, notes: &mut Notes, share: Option<u64>, must_drop: bool) -> Vec<(u8, Bytes)> {
         let Bounds { local_start: start, archived, end, .. } = self.local.progress.bounds;
         if start == end {
-            return Ok(Vec::new());
+            return Vec::new();
         }
         let dropped = if must_drop { start + (end - start).div_ceil(DROP_DIVISOR) } else { 0 };
-        let due = self.start_by_time(notes).await?.max(self.start_by_size(notes, share).await?).max(dropped);
+        let by_time = self.start_by_time(notes).await.unwrap_or(0);
+        let due = self.start_by_size(notes, share).await.unwrap_or(0).max(by_time).max(dropped);
         let due = self.kept_from.map_or(due, |kept_from| due.min(kept_from));
         let tags = match self.topic.archive {
             true => TrimTags { local_start: due.min(archived), ..TrimTags::default() },
             false => TrimTags { start: due, ..TrimTags::default() },
         };
         let trim = (tags.start.max(tags.local_start) > start).then(|| (kind::TRIM, tags.encode_to_vec().into()));
-        let compact = self.compaction().await?.map(|tags| (kind::COMPACT, tags.encode_to_vec().into()));
-        Ok(trim.into_iter().chain(compact).collect())
+        let compact = self.compaction().await.ok().flatten().map(|tags| (kind::COMPACT, tags.encode_to_vec().into()));
+        trim.into_iter().chain(compact).collect()
     }
 
     async fn start_by_time(&self, notes: &mut Notes) -> Result<u64> {
@@ -108,12 +108,13 @@ impl Partition<'_> {
         }
         let (start, kept_from) =
             (self.local.progress.bounds.local_start, self.now.saturating_sub(self.topic.retention_ms));
-        let oldest = match notes.oldest.filter(|&(at, _)| at == start) {
-            Some((_, oldest)) => oldest,
-            None => self.first(Seek::Offset(start)).await?.map_or(i64::MIN, |(_, append_time)| append_time),
-        };
-        notes.oldest = Some((start, oldest));
-        if oldest < kept_from { self.offset_at(kept_from).await } else { Ok(0) }
+        if notes.oldest.is_none_or(|(at, _)| at != start) {
+            // An oldest record that is damaged beyond repair must expire too.
+            let read = self.first(Seek::Offset(start)).await.ok();
+            notes.oldest = read.map(|first| (start, first.map_or(i64::MIN, |(_, append_time)| append_time)));
+        }
+        let is_all_kept = notes.oldest.is_some_and(|(_, oldest)| oldest >= kept_from);
+        if is_all_kept { Ok(0) } else { self.offset_at(kept_from).await }
     }
 
     async fn start_by_size(&self, notes: &mut Notes, share: Option<u64>) -> Result<u64> {
