@@ -23,12 +23,19 @@ const MARKS: [&str; 3] = ["at the head", "in the middle", "at the tail"];
 
 /// A partition that broker 1 prefers to lead, with `MARKS` far apart in it.
 fn marked() -> (Cluster, Vec<String>) {
-    let cluster = Cluster::start();
+    marked_in(Cluster::start())
+}
+
+fn marked_in(cluster: Cluster) -> (Cluster, Vec<String>) {
     cluster.run("topic create t --partitions 1");
     let values = MARKS.map(|mark| format!("{mark}{}", ".".repeat(UNJOURNALLED_BYTES)));
     values.iter().for_each(|value| cluster.produce("t", [json!({"value": value})]));
     cluster.verify();
     (cluster, values.into())
+}
+
+fn problems(cluster: &Cluster) -> String {
+    cluster.json("cluster status")["problems"].to_string()
 }
 
 #[test]
@@ -58,11 +65,42 @@ fn rot_that_no_peer_can_mend_shows_until_one_can() {
     let (mut cluster, _) = marked();
     cluster.kill(&[2, 3]);
     cluster.damage(1, MARKS[1]);
-    let problems = |cluster: &Cluster| cluster.json("cluster status")["problems"].to_string();
     eventually("it shows", || problems(&cluster).contains("its log on broker 1 is damaged"));
     cluster.up();
     eventually("it is mended", || problems(&cluster) == "[]");
     assert_eq!(cluster.segments_with(1, MARKS[1]).len(), 1);
+}
+
+#[test]
+fn rot_in_an_only_replica_shows_until_it_expires_however_slow_the_scrub() {
+    let (mut cluster, _) = marked_in(Cluster::with_brokers(1));
+    // A round of the scrub then takes four minutes.
+    cluster.configure(1, |config| config.scrub_rate = ByteSize::kib(64));
+    cluster.run("topic create ballast --partitions 1");
+    cluster.produce("ballast", vec![json!({"value": ".".repeat(UNJOURNALLED_BYTES)}); 100]);
+    cluster.kill(&[1]);
+    cluster.up();
+    cluster.verify();
+    cluster.damage(1, MARKS[0]);
+    cluster.fails("cluster verify --wait 1s", &["topic t"]);
+    eventually("it shows", || problems(&cluster).contains("its log on broker 1 is damaged"));
+    cluster.run("topic alter t --retention 1s --force");
+    eventually("it is forgotten", || problems(&cluster) == "[]");
+}
+
+#[test]
+fn rot_in_an_only_replica_expires_from_a_compacted_topic_too() {
+    let cluster = Cluster::with_brokers(1);
+    cluster.run("topic create t --partitions 1 --compact");
+    for mark in MARKS {
+        cluster.produce("t", [json!({"key": "k", "value": "superseded"}), json!({"key": mark, "value": "v"})]);
+    }
+    eventually("it is compacted", || cluster.values("t").len() == MARKS.len() + 1);
+    cluster.verify();
+    cluster.damage(1, MARKS[0]);
+    eventually("it shows", || problems(&cluster).contains("its log on broker 1 is damaged"));
+    cluster.run("topic alter t --retention 1s --force");
+    eventually("it is forgotten", || problems(&cluster) == "[]");
 }
 
 #[test]
@@ -79,7 +117,7 @@ fn a_damaged_copy_and_a_missing_one_do_not_go_on_without_the_good_one() {
     let pair = [2, 3].map(|broker| cluster.foreground(broker));
     eventually("the two have a controller", || cluster.command("topic list").output().unwrap().status.success());
     cluster.fails("topic describe t", &["unavailable"]);
-    let problems = cluster.json("cluster status")["problems"].to_string();
+    let problems = problems(&cluster);
     assert!(problems.contains("partition 0 of topic t is unavailable"), "{problems}");
     drop(pair);
     cluster.up();

@@ -9,7 +9,7 @@ use std::{
 use cauce_proto::{Error, Reason, Result};
 use cauce_record::limits::BATCH_DECOMPRESSED_BYTES_MAX;
 use cauce_replication::{BrokerId, GroupId};
-use cauce_storage::Reader;
+use cauce_storage::{Reader, Wound};
 use parking_lot::Mutex;
 use tokio::{sync::Semaphore, time::timeout};
 
@@ -77,8 +77,8 @@ pub struct Broker {
     pub leaders_seen: Mutex<BTreeMap<GroupId, BrokerId>>,
     /// How often damage has been repaired since the start.
     pub repairs: AtomicU64,
-    /// The damage in its logs that no peer could mend when last asked.
-    pub wounds: Mutex<BTreeMap<GroupId, String>>,
+    /// The first damage found in each log that no peer could mend when last asked.
+    pub wounds: Mutex<BTreeMap<GroupId, Arc<Wound>>>,
 }
 
 impl Broker {

@@ -148,7 +148,7 @@ tests:
         exp_alerts:
           - exp_labels: {job: cauce, severity: warning}
             exp_annotations:
-              summary: Raft groups of cauce have a replica missing or behind.
+              summary: Raft groups of cauce have a replica missing, behind or damaged.
               runbook_url: docs/runbook.md#caucereplicasmissing
 
   - name: groups that stay unavailable, but not an election

@@ -59,7 +59,7 @@ groups:
         labels:
           severity: warning
         annotations:
-          summary: Raft groups of {{ $labels.job }} have a replica missing or behind.
+          summary: Raft groups of {{ $labels.job }} have a replica missing, behind or damaged.
           runbook_url: docs/runbook.md#caucereplicasmissing
 
       # The min, since a broker that is cut off takes every group for unavailable.

@@ -15,7 +15,9 @@ type Metric<T> = (&'static str, &'static str, fn(&T) -> u64);
 const CLUSTER: &[Metric<ClusterStatus>] = &[
     ("raft_groups", "Partitions, tasks, coordinators and the metadata.", |it| it.raft_groups.into()),
     ("raft_groups_unavailable", "Raft groups that cannot commit.", |it| it.unavailable.into()),
-    ("raft_groups_degraded", "Raft groups that commit, with a replica missing or behind.", |it| it.degraded.into()),
+    ("raft_groups_degraded", "Raft groups that commit, with a replica missing, behind or damaged.", |it| {
+        it.degraded.into()
+    }),
     ("raft_groups_moving", "Raft groups that are moving to other brokers.", |it| it.moving.into()),
     ("failures_tolerated", "How many more brokers may fail without stopping anything.", |it| {
         it.failures_tolerated.into()

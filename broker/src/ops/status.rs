@@ -93,7 +93,7 @@ impl Broker {
     pub async fn report_here(&self, _: ReportRequest) -> Result<Report> {
         let (repairs, anonymous_refusals) = (self.repairs.load(Ordering::Relaxed), self.refusals.anonymous());
         let archive_stalls = self.archive.stalls.lock().clone();
-        let wounds = self.wounds.lock().clone();
+        let wounds = self.wounds.lock().iter().map(|(&group, wound)| (group, wound.cause.to_string())).collect();
         let evidence_stall = self.evidence_stall();
         Ok(Report {
             repairs,

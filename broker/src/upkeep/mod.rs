@@ -47,6 +47,7 @@ pub async fn run(broker: Arc<Broker>) -> anyhow::Error {
     jobs.spawn(repair::rebuild(broker.clone()));
     jobs.spawn(scrubber::patrol(broker.clone()));
     jobs.spawn(scrubber::investigate(broker.clone()));
+    jobs.spawn(scrubber::revisit(broker.clone()));
     jobs.spawn(steward::settle_moves(broker.clone()));
     jobs.spawn(security::record_refusals(broker.clone()));
     warden::watch(&broker).await

@@ -7,14 +7,14 @@ use std::{
 
 use cauce_proto::{Error, Reason, Result, internal::EntriesRequest};
 use cauce_record::limits::BATCH_BYTES_MAX;
-use cauce_replication::GroupId;
+use cauce_replication::{BrokerId, GroupId};
 use cauce_storage::{Scrubbed, Seek, Wound};
 use tokio::time::sleep;
 
 use super::{Local, throttle::Throttle};
 use crate::{broker::Broker, peer, pools::blocking, store::key_after};
 
-/// Between two rounds of everything.
+/// Between two rounds of everything, and two tries at what no peer could mend.
 const REST: Duration = Duration::from_secs(10);
 /// Between two looks at where reads have failed.
 const SUSPECTS_REST: Duration = Duration::from_millis(100);
@@ -28,14 +28,9 @@ pub async fn patrol(broker: Arc<Broker>) {
         let mut groups: Vec<_> = broker.catalog().roles().map(|role| role.placement().group).collect();
         // A broker that is often restarted must not read the same few each time.
         fastrand::shuffle(&mut groups);
-        broker.wounds.lock().retain(|group, _| groups.contains(group));
         for group in groups {
             let mut index = 0;
-            while let Ok(stretch) = examine(&broker, group, Seek::Index(index), chunk_bytes).await {
-                let Some((index_next, bytes)) = stretch else {
-                    broker.wounds.lock().remove(&group);
-                    break;
-                };
+            while let Ok(Some((index_next, bytes))) = examine(&broker, group, Seek::Index(index), chunk_bytes).await {
                 index = index_next;
                 throttle.pay(bytes.max(chunk_bytes as u64 / STEP_DIVISOR)).await;
             }
@@ -70,6 +65,19 @@ pub async fn investigate(broker: Arc<Broker>) {
     }
 }
 
+/// Forgets a wound once it is mended or gone. The scrub may not come by again for hours.
+pub async fn revisit(broker: Arc<Broker>) {
+    loop {
+        sleep(REST).await;
+        let wounds = broker.wounds.lock().clone();
+        for (group, wound) in wounds {
+            if examine(&broker, group, Seek::Index(wound.index()), 1).await.is_ok() {
+                broker.wounds.lock().remove(&group);
+            }
+        }
+    }
+}
+
 /// Checks a stretch of a log, mending it as need be. Returns the index after it and its size, or `None` at the end.
 async fn examine(broker: &Broker, group: GroupId, seek: Seek, bytes_max: usize) -> Result<Option<(u64, u64)>> {
     let mut mended = None;
@@ -84,25 +92,25 @@ async fn examine(broker: &Broker, group: GroupId, seek: Seek, bytes_max: usize) 
         };
         local.replica.progress()?;
         tracing::error!(group, damage = %wound.cause, "a log is damaged");
-        let note = |_: &Error| drop(broker.wounds.lock().insert(group, wound.cause.to_string()));
-        // What does not stay mended, or has no verbatim copy anywhere, takes a whole new log.
+        let note = |_: &Error| _ = broker.wounds.lock().entry(group).or_insert_with(|| wound.clone());
+        let peers = broker.catalog().role(group).map(|role| broker.peers_of(role)).unwrap_or_default();
+        // What does not stay mended, or has no verbatim copy anywhere, takes a whole new log. An only replica would wait for ever.
         if mended.replace(wound.index()) == Some(wound.index())
-            || wound.index() <= local.extent.floor
-            || !mend(broker, group, &wound).await.inspect_err(note)?
+            || (wound.index() <= local.extent.floor && !peers.is_empty())
+            || !mend(broker, group, &wound, peers).await.inspect_err(note)?
         {
             let generation = local.extent.generation;
             return broker.node.visit(move |node| node.condemn(group, generation)).await.and(Ok(None));
         }
-        broker.wounds.lock().remove(&group);
         broker.repairs.fetch_add(1, Ordering::Relaxed);
         tracing::info!(group, index = wound.index(), "mended a log from a peer's");
     }
 }
 
 /// `false` if no peer ever can, or if the file cannot be written: a later read might see bytes that the disk has not.
-async fn mend(broker: &Broker, group: GroupId, wound: &Arc<Wound>) -> Result<bool> {
-    let (peers, mut outcome) = (broker.catalog().role(group).map(|role| broker.peers_of(role)), None);
-    for peer in peers.unwrap_or_default() {
+async fn mend(broker: &Broker, group: GroupId, wound: &Arc<Wound>, peers: Vec<BrokerId>) -> Result<bool> {
+    let mut outcome = None;
+    for peer in peers {
         match broker.ask(peer, EntriesRequest { group, index: wound.index() }).await {
             Ok(chunk) => {
                 let entries = chunk.entries.into_iter().map(peer::from_wire).collect::<Result<Vec<_>>>()?;
