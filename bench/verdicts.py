@@ -6,8 +6,10 @@ Each benchmark starts its own three brokers under $TMPDIR, which should be a rea
 """
 
 import json
+import os
 import sys
 import time
+from pathlib import Path
 from statistics import median
 
 from cluster import GUESTS, Cluster, Failure
@@ -35,18 +37,30 @@ def summarise(name: str, p99s: list[float]) -> float:
     return median(milliseconds)
 
 
+def stolen_seconds() -> float:
+    """For how long the host of this virtual machine has kept its cores from running, all told."""
+    return int(Path("/proc/stat").read_text().split()[8]) / os.sysconf("SC_CLK_TCK")
+
+
 def ratio_at(rate: int, seconds: float, cluster: Cluster) -> float:
     """Of the worse p99 of `decide`, without ids and with, to that of producing."""
     deploy(cluster)
     calls, plain, bare, once = round(rate * seconds), [], [], []
+    stolen_producing = stolen_deciding = 0.0
     with driver_of(cluster) as driver:
         for _ in range(ROUNDS):
+            before = stolen_seconds()
             plain.append(driver.produce("plain", calls, PAYMENT_BYTES, CARDS, rate)["p99"])
+            between = stolen_seconds()
             bare.append(driver.decide("payments", "velocity", calls, CARDS, rate, with_ids=False))
             once.append(driver.decide("payments", "velocity", calls, CARDS, rate, with_ids=True))
+            stolen_producing += between - before
+            stolen_deciding += (stolen_seconds() - between) / 2
     base = summarise("produce", plain)
     ratios = [summarise("decide", bare) / base, summarise("decide with ids", once) / base]
     report(f"so {listed(ratios, '.2f')} times")
+    shares = [stolen / (ROUNDS * seconds * (os.cpu_count() or 1)) for stolen in (stolen_producing, stolen_deciding)]
+    report(f"the host withheld the cores for {shares[0]:.1%} of the time while producing, and {shares[1]:.1%} deciding")
     return max(ratios)
 
 
