@@ -70,8 +70,8 @@ def latency(cluster: Cluster, scale: float) -> bool:
 
 
 def unsaturated(cluster: Cluster, scale: float) -> bool:
-    """likewise at a quarter of that rate, which leaves the cores some room"""
-    return ratio_at(RATE // 4, SECONDS * scale, cluster) <= 3
+    """likewise at three quarters of that rate, which leaves the cores some room"""
+    return ratio_at(RATE * 3 // 4, SECONDS * scale, cluster) <= 3
 
 
 def beside_backtest(cluster: Cluster, scale: float) -> bool:
