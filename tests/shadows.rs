@@ -132,6 +132,16 @@ fn a_shadow_that_spins_holds_up_nothing_and_one_that_cannot_read_the_state_is_re
 }
 
 #[test]
+fn a_shadow_that_has_stopped_is_not_promoted() {
+    let cluster = scripted("");
+    cluster.run("function shadow f --max-state 1KiB");
+    cluster.produce("in", [steps("k", 1, json!([["fill", "m", 100]]))]);
+    cluster.wait("f");
+    cluster.fails("function promote f --force", &["has stopped", "outgrown"]);
+    assert_eq!(cluster.json("function describe f")["version"], 1);
+}
+
+#[test]
 fn a_timer_that_waits_behind_a_retry_fires_once_across_a_promotion() {
     let cluster = scripted("--lateness 0s --hold key --backoff 1h");
     cluster.run("function shadow f");

@@ -23,21 +23,23 @@ use crate::{broker::Broker, controller::shadow_of, task::add_comparison};
 const DEPLOYMENT_WAIT: Duration = Duration::from_secs(120);
 const DIFF_WAIT: Duration = Duration::from_secs(10);
 const PROMOTION_WAIT: Duration = Duration::from_secs(60);
+/// A task reads nothing while its promoted shadow finishes, so that may be only this far behind.
+const PROMOTION_LAG_MAX: Duration = Duration::from_secs(2);
 
 impl Broker {
     pub async fn deploy_shadow(&self, deed: &Deed, request: DeployShadowRequest) -> Result<Shadow> {
         let function = self.revise(deed, Kind::DeployShadow(request.deployment.unwrap_or_default())).await?;
         let late = |error| Error::new(Reason::TimedOut, format_args!("the shadow is deployed, but {error}"));
-        Ok(self.survey_shadow(&function, DEPLOYMENT_WAIT).await.map_err(late)?.0)
+        Ok(self.survey_shadow(&function, DEPLOYMENT_WAIT, Duration::MAX).await.map_err(late)?.0)
     }
 
     pub async fn diff_shadow(&self, DiffShadowRequest { name }: DiffShadowRequest) -> Result<Shadow> {
-        Ok(self.survey_shadow(&*self.function_named(&name).await?, DIFF_WAIT).await?.0)
+        Ok(self.survey_shadow(&*self.function_named(&name).await?, DIFF_WAIT, Duration::MAX).await?.0)
     }
 
     pub async fn promote_shadow(&self, deed: &Deed, request: PromoteShadowRequest) -> Result<PromoteShadowResponse> {
         let (function, name) = (self.function_named(&request.name).await?, request.name);
-        let (shadow, is_level) = self.survey_shadow(&function, PROMOTION_WAIT).await?;
+        let (shadow, is_level) = self.survey_shadow(&function, PROMOTION_WAIT, PROMOTION_LAG_MAX).await?;
         let failed = shadow.comparison.map_or(0, |comparison| comparison.failed);
         let problem = match shadow.tasks.into_iter().find_map(|task| task.stopped) {
             Some(why) => format!("has stopped, because {why}: deploy it again"),
@@ -84,18 +86,24 @@ impl Broker {
         self.catalog_confirmed().await?.function(name).cloned()
     }
 
-    /// Also says whether every task's shadow has got within that time to where the task was when it was first asked.
-    async fn survey_shadow(&self, function: &FunctionRecord, wait: Duration) -> Result<(Shadow, bool)> {
+    /// Also says whether every task's shadow has [caught up](Chase) within `wait`.
+    async fn survey_shadow(
+        &self,
+        function: &FunctionRecord,
+        wait: Duration,
+        lag_max: Duration,
+    ) -> Result<(Shadow, bool)> {
         let (candidate, deadline) = (shadow_of(function)?, Instant::now() + wait);
         let await_level = |partition| async move {
-            let mut goal = None;
+            let mut chase = Chase { lag_max, goal: None };
             loop {
                 let report = self.browse(function, partition, What::Shadow(Nothing {})).await?.shadow;
                 let is_current =
                     |it: &ShadowReport| it.fork.as_ref().is_some_and(|it| it.generation == candidate.revision);
                 let ShadowReport { fork, progress } = report.filter(is_current).unwrap_or_default();
                 let fork = fork.unwrap_or_default();
-                let is_level = progress.as_ref().is_some_and(|it| it.trail_next >= *goal.get_or_insert(fork.trail_end));
+                let is_level =
+                    progress.as_ref().is_some_and(|it| chase.is_over(it.trail_next, fork.trail_end, Instant::now()));
                 let has_stopped = fork.stopped.is_some() || progress.as_ref().is_some_and(|it| it.stopped.is_some());
                 if is_level || has_stopped || Instant::now() >= deadline {
                     return Ok((partition, fork, progress.unwrap_or_default(), is_level));
@@ -117,5 +125,37 @@ impl Broker {
         }
         let function = cauce_proto::v1::Function { tasks: tasks.len() as u32, ..describe(candidate) };
         Ok((Shadow { function: Some(function), comparison: Some(comparison), tasks }, are_level))
+    }
+}
+
+/// A shadow has caught up once it is where its task was at some time since the first look, and at most `lag_max` ago.
+struct Chase {
+    lag_max: Duration,
+    /// The trail's end, and when it was seen.
+    goal: Option<(u64, Instant)>,
+}
+
+impl Chase {
+    fn is_over(&mut self, followed: u64, trail_end: u64, now: Instant) -> bool {
+        self.goal.take_if(|(_, seen)| now - *seen > self.lag_max);
+        followed >= self.goal.get_or_insert((trail_end, now)).0
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The second at which a shadow that begins 200 legs behind a task that makes 10 a second has caught up.
+    fn caught_up_at(legs_a_second: u64, lag_max: Duration) -> Option<u64> {
+        let (mut chase, began) = (Chase { lag_max, goal: None }, Instant::now());
+        (0..60).find(|&at| chase.is_over(legs_a_second * at, 200 + 10 * at, began + Duration::from_secs(at)))
+    }
+
+    #[test]
+    fn a_shadow_that_is_slower_than_the_traffic_can_be_compared_and_is_not_promoted() {
+        assert_eq!(caught_up_at(5, Duration::MAX), Some(40));
+        assert_eq!(caught_up_at(5, PROMOTION_LAG_MAX), None);
+        assert_eq!(caught_up_at(20, PROMOTION_LAG_MAX), Some(19));
     }
 }
