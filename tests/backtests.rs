@@ -106,6 +106,14 @@ fn a_range_with_its_warm_up_gives_that_part_of_the_whole_and_a_comparison_names_
     assert!(part.len() == 50 && part.iter().all(|output| all.contains(output)));
     let short = cluster.command(&backtest(&format!("{range} --warm-up 1h"))).output().unwrap();
     assert!(String::from_utf8_lossy(&short.stderr).contains("too short for the warm-up, by 40m"), "{short:?}");
+
+    cluster.create(&["newer"]);
+    let both = format!("function backtest velocity.wasm --input payments --input newer {range} --warm-up 5m");
+    let settings = "--set window=5m --set payments_max=3";
+    let missing = || cluster.json(&format!("{both} {settings}"))["warm_up_missing_ms"].take();
+    assert_eq!(missing(), 5 * MINUTE);
+    cluster.produce("newer", payments(18..19));
+    assert_eq!(missing(), 3 * MINUTE);
 }
 
 #[test]

@@ -85,9 +85,9 @@ impl History {
             history.load_table(number, name).await?;
         }
         if warm_up_ms > 0 || matches!(from, Start::Time(_)) {
-            let (first, cut) = history.beginnings().await?;
+            let (begun, cut) = history.beginnings().await?;
             history.expired_until = cut.filter(|&cut| matches!(from, Start::Time(time) if time < cut));
-            let reach = first.max(cut).map_or(0, |first| history.times.start.saturating_sub(first).max(0));
+            let reach = history.times.start.saturating_sub(begun.max(cut.unwrap_or(begun))).max(0);
             history.warm_up_missing = (reach < warm_up_ms).then(|| Duration::from_millis((warm_up_ms - reach) as u64));
         }
         Ok(history)
@@ -135,18 +135,20 @@ impl History {
         Ok(())
     }
 
-    /// The time of the first record of all, and the latest that retention has cut any partition to.
-    async fn beginnings(&self) -> Result<(Option<i64>, Option<i64>)> {
-        let (mut first, mut cut) = (None::<i64>, None);
+    /// The time from which every input has records, and the latest that retention has cut any partition to.
+    async fn beginnings(&self) -> Result<(i64, Option<i64>)> {
+        let (mut begun, mut cut) = (i64::MIN, None);
         for (topic, partitions) in &self.inputs {
+            let mut first = None::<i64>;
             for partition in 0..partitions.len() as u32 {
                 let oldest = self.client.fetch(FetchRequest { bytes_max: 1, ..request(topic, partition) }).await?;
                 let emptied = (oldest.start > 0).then(|| now().saturating_sub(topic.retention_ms.max(0)));
                 let time = oldest.records.first().and_then(|record| record.timestamp).or(emptied);
                 (first, cut) = (first.into_iter().chain(time).min(), cut.max(time.filter(|_| oldest.start > 0)));
             }
+            begun = begun.max(first.unwrap_or(i64::MAX));
         }
-        Ok((first, cut))
+        Ok((begun, cut))
     }
 }
 
