@@ -5,6 +5,7 @@ use std::{
         Arc,
         atomic::{AtomicBool, AtomicU64, Ordering},
     },
+    thread,
     time::Duration,
 };
 
@@ -28,6 +29,12 @@ fn refusal(cluster: &Cluster, line: &str) -> Value {
     let output = cluster.command(&format!("{line} --json")).output().unwrap();
     assert_eq!(output.status.code(), Some(1));
     serde_json::from_slice(&output.stdout).unwrap()
+}
+
+fn rewind(cluster: &Cluster) {
+    cluster.run("function pause f");
+    cluster.run("group reset f --to earliest --keep-state");
+    cluster.run("function resume f");
 }
 
 async fn count(decider: &Decider, id: u64) -> u64 {
@@ -104,9 +111,7 @@ fn a_verdict_shares_the_streams_state_and_stands_for_the_window_of_its_id() {
     assert_eq!((&again["outputs"][0]["value"], &again["duplicate"]), (&json!("11"), &json!(true)));
     cluster.rest("POST functions/f/decide", json!({"topic": "in", "value": "?"}), 422);
     cluster.rest("POST functions/f/decide", json!({"topic": "in", "value": "[]", "deadline": 0}), 400);
-    cluster.run("function pause f");
-    cluster.run("group reset f --to earliest --keep-state");
-    cluster.run("function resume f");
+    rewind(&cluster);
     cluster.wait("f");
     assert_eq!(emitted(&cluster, "out"), [11, 11, 22, 22]);
     assert_eq!(cluster.json(&decide("[]", "--id a"))["outputs"], first["outputs"]);
@@ -115,6 +120,54 @@ fn a_verdict_shares_the_streams_state_and_stands_for_the_window_of_its_id() {
     cluster.fails(&decide("[]", "--id plain"), &["was not asked"]);
     cluster.run("topic alter in --id-window 1ms");
     assert_eq!(cluster.json(&decide(ADD, "--id a"))["outputs"][0]["value"], "23");
+}
+
+#[test]
+fn a_verdict_is_repeated_while_a_rewind_has_yet_to_reach_its_event() {
+    let cluster = scripted("--backoff 1ms");
+    cluster.produce("in", [steps("k", 1, json!([["retry", 1]]))]);
+    let first = cluster.json(&decide(ADD, "--id a"));
+    cluster.run("function deploy f --backoff 1h");
+    rewind(&cluster);
+    assert_eq!(cluster.json(&decide(ADD, "--id a"))["outputs"], first["outputs"]);
+    assert_eq!(emitted(&cluster, "out"), [1]);
+}
+
+/// It takes a minute, which is the least that a verdict is kept for.
+#[test]
+fn verdicts_expire_for_good_and_an_event_that_is_held_for_longer_still_gets_its_own() {
+    let (cluster, emit) = (scripted(""), r#"[["side",7]]"#);
+    let state_bytes = |name| cluster.group(name)["tasks"][0]["state_bytes"].as_u64().unwrap();
+    cluster.run("topic alter in --id-window 1s");
+    cluster.run("topic create other --partitions 1 --id-window 1s");
+    cluster.deploy("g", "conformance", "--input other --output out --output side=out --hold key --backoff 1h");
+    cluster.fails(r#"decide other --function g --key held --value [["retry",1]]"#, &["is lagging"]);
+    cluster.run("decide other --function g --key free --value []");
+    ["", "--id a"].into_iter().for_each(|options| drop(cluster.run(&decide(emit, options))));
+    assert!(state_bytes("f") > 0 && state_bytes("g") > 0);
+    eventually("they have expired", || {
+        thread::sleep(Duration::from_secs(1));
+        ["f", "g"].map(state_bytes) == [0, 0]
+    });
+
+    rewind(&cluster);
+    cluster.wait("f");
+    assert_eq!((cluster.stored("side"), state_bytes("f")), (4, 0));
+    assert_eq!(cluster.json(&decide(emit, "--id a"))["outputs"][0]["value"], "7");
+    cluster.run("function deploy g --backoff 1ms");
+    cluster.wait("g");
+    assert!(state_bytes("g") > 0);
+}
+
+#[test]
+fn a_function_with_too_long_a_backlog_says_so_before_the_deadline() {
+    let cluster = Cluster::start();
+    ["in", "out"].iter().for_each(|topic| drop(cluster.run(&format!("topic create {topic} --partitions 1"))));
+    cluster.deploy("f", "misbehave", "--input in --output out --max-record-time 50ms --backoff 1ms");
+    // Each spins until its limit once, so on any machine they take over four minutes.
+    cluster.produce("in", (0..5000).map(|_| json!({"key": "k", "value": r#"{"do": "loop", "times": 1}"#})));
+    let said = refusal(&cluster, &decide("1", "--deadline 1m"));
+    assert!(said["stored"] == true && said["error"].to_string().contains("records come first"), "{said}");
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -166,6 +219,12 @@ fn without_a_verdict_the_call_says_why_and_whether_the_event_is_stored() {
     cluster.deploy("g", "misbehave", "--input slow --output out --max-record-time 20s");
     let late = refusal(&cluster, r#"decide slow --function g --value {"do":"loop"} --deadline 2s"#);
     assert!(late["stored"] == true && late["error"].to_string().contains("by the deadline"), "{late}");
+
+    let unsent = refusal(&cluster, "decide nowhere --function f --value 1");
+    assert_eq!((&unsent["reason"], &unsent["stored"]), (&json!("NOT_FOUND"), &json!(false)));
+    cluster.kill(&[1, 2, 3]);
+    let unsent = refusal(&cluster, &decide(ADD, "--deadline 80ms"));
+    assert_eq!((&unsent["reason"], &unsent["stored"]), (&json!("UNAVAILABLE"), &json!(false)));
 }
 
 #[test]

@@ -24,13 +24,17 @@ pub struct Shown {
 }
 
 impl Shown {
+    pub fn raw(v1::Output { name, topic, partition, record }: v1::Output) -> Self {
+        Self { output: name, topic, partition, record: to_record(record.unwrap_or_default()).1 }
+    }
+
     /// One without a topic is as the function emitted it.
-    pub async fn decoded(client: &Client, v1::Output { name, topic, partition, record }: v1::Output) -> Result<Self> {
-        let (_, mut record) = to_record(record.unwrap_or_default());
-        if !topic.is_empty() {
-            record = Decoder::new(client, &topic).decode(record).await?;
+    pub async fn decoded(client: &Client, output: v1::Output) -> Result<Self> {
+        let mut shown = Self::raw(output);
+        if !shown.topic.is_empty() {
+            shown.record = Decoder::new(client, &shown.topic).decode(shown.record).await?;
         }
-        Ok(Self { output: name, topic, partition, record })
+        Ok(shown)
     }
 }
 

@@ -166,7 +166,7 @@ async fn run(Cli { context, json, reason, command, .. }: Cli) -> Result<()> {
         Command::Topic(command) => topic::run(command, &target.connect().await?, out).await,
         Command::Produce(args) => produce::run(args, &target, out).await,
         Command::Consume(args) => consume::run(args, &target, out).await,
-        Command::Decide(args) => commands::decide::run(args, &target.connect().await?, out).await,
+        Command::Decide(args) => commands::decide::run(args, &target, out).await,
         Command::Explain(args) => commands::explain::run(args, &target.connect().await?, out).await,
         Command::Export(args) => commands::export::run(args, &target, out).await,
         Command::Schema(command) => schema::run(command, &target.connect().await?, out).await,

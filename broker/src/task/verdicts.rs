@@ -2,6 +2,7 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
+    mem,
     time::Duration,
 };
 
@@ -67,6 +68,8 @@ struct Waiter {
     /// When the first step after its arrival ended, and the input's offset then.
     mark: Option<(Instant, u64)>,
     is_outpaced: bool,
+    /// Until it has been looked for: whether its verdict may be there already, from before a reset.
+    may_stand: bool,
 }
 
 enum Outlook {
@@ -85,27 +88,28 @@ impl TaskBooks {
             Some(_) if waiters.len() >= WAITERS_MAX => drop(reply.send(Ok(hopeless("has too many callers waiting")))),
             Some(input) => {
                 let deadline = Instant::now() + Duration::from_millis(wait_ms.into());
-                waiters.push(Waiter { input, offset, deadline, reply, mark: None, is_outpaced: false });
+                let may_stand = offset < self.progress.inputs[input].verdicts_end;
+                waiters.push(Waiter { input, offset, deadline, reply, mark: None, is_outpaced: false, may_stand });
             }
         }
     }
 
     pub fn has_answers(&self, tally: &Tally) -> bool {
-        self.verdicts.waiters.iter().any(|waiter| self.outlook(waiter, tally).is_some())
+        self.verdicts.waiters.iter().any(|waiter| waiter.may_stand || self.outlook(waiter, tally).is_some())
     }
 
     /// They hold once the draft has committed.
     pub fn take_answers(&mut self, draft: &Draft) -> Result<Vec<(Reply, Receipt)>> {
         let mut answers = Vec::new();
-        for waiter in std::mem::take(&mut self.verdicts.waiters) {
-            match self.outlook(&waiter, &draft.tally()) {
-                None => self.verdicts.waiters.push(waiter),
-                Some(Outlook::Hopeless(why)) => answers.push((waiter.reply, hopeless(why))),
-                Some(Outlook::Ripe) => {
-                    let origin = self.origin((self.function.inputs[waiter.input].topic, waiter.offset));
-                    let verdict = draft.get(Space::Verdicts, origin)?.map(Box::new);
-                    answers.push((waiter.reply, Receipt { verdict, ..Receipt::default() }));
-                }
+        for mut waiter in mem::take(&mut self.verdicts.waiters) {
+            let outlook = self.outlook(&waiter, &draft.tally());
+            let origin = self.origin((self.function.inputs[waiter.input].topic, waiter.offset));
+            let may_have_one = mem::take(&mut waiter.may_stand) || matches!(outlook, Some(Outlook::Ripe));
+            let verdict = if may_have_one { draft.get(Space::Verdicts, origin)?.map(Box::new) } else { None };
+            match (verdict, outlook) {
+                (None, None) => self.verdicts.waiters.push(waiter),
+                (None, Some(Outlook::Hopeless(why))) => answers.push((waiter.reply, hopeless(why))),
+                (verdict, _) => answers.push((waiter.reply, Receipt { verdict, ..Receipt::default() })),
             }
         }
         Ok(answers)
@@ -148,12 +152,14 @@ impl TaskBooks {
         Ok(())
     }
 
-    /// One that has been given stands, though a reset has the record handled again.
+    /// Though a reset has the record handled again, one that has been given stands, and one that has expired stays away.
     pub fn give_verdict(&mut self, draft: &mut Draft, position: Position, verdict: Verdict) -> Result<()> {
         let (origin, time) = (self.origin(position), self.clock.now());
         let input = self.function.inputs.iter().position(|input| input.topic == origin.topic);
         let read = &mut self.progress.inputs[input.ok_or(Error::internal("a verdict is for none of the inputs"))?];
-        if origin.offset < read.verdicts_end && draft.get_raw(Space::Verdicts, &origin.to_key())?.is_some() {
+        if origin.offset < read.verdicts_expired
+            || (origin.offset < read.verdicts_end && draft.get_raw(Space::Verdicts, &origin.to_key())?.is_some())
+        {
             return Ok(());
         }
         let verdict = Verdict { time, version: self.function.version, ..verdict };
@@ -191,6 +197,9 @@ impl TaskBooks {
                     break;
                 }
                 self.progress.verdict_bytes = self.progress.verdict_bytes.saturating_sub(bytes);
+                // An earlier record that is still held has yet to get its first.
+                let passed = read.held_offset.unwrap_or(u64::MAX).min(origin.offset + 1);
+                read.verdicts_expired = read.verdicts_expired.max(passed);
                 expired.push(origin);
             }
         }
