@@ -1,12 +1,26 @@
-//! Today's code on what `scripts/keep-release` kept of each release.
+//! Today's code on what `scripts/keep-release` kept of each release, and beside a peer that still runs one.
 
-use std::{collections::BTreeSet, fs, path::PathBuf, process::Command};
+use std::{collections::BTreeSet, fs, net::SocketAddr, path::PathBuf, process::Command, sync::Arc};
 
 use prost::Message;
 use prost_types::{DescriptorProto, EnumDescriptorProto, FileDescriptorSet};
+use rustls::{
+    ClientConfig, RootCertStore, ServerConfig,
+    crypto::aws_lc_rs,
+    pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
+};
 use serde_json::{Value, json};
+use tokio::{
+    io::copy_bidirectional,
+    net::{TcpListener, TcpStream},
+    task::JoinSet,
+};
+use tokio_rustls::{TlsAcceptor, TlsConnector};
 
-use crate::cluster::{Cluster, eventually, repository, succeeded};
+use crate::{
+    cluster::{Cluster, eventually, repository, succeeded},
+    switchboard::take_peer_port,
+};
 
 fn archives() -> Vec<PathBuf> {
     let folder = fs::read_dir(repository().join("tests/releases")).unwrap();
@@ -79,6 +93,46 @@ fn go_on(cluster: &Cluster) {
     cluster.wait("ship");
     assert_eq!(cluster.stored("shipped"), 3);
     cluster.verify();
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn brokers_replicate_with_a_peer_that_takes_frames_only_through_grpc() {
+    let mut cluster = Cluster::start();
+    cluster.run("dev down --dir dev");
+    let relay = speak_only_grpc(take_peer_port(&cluster, 1).await, cluster.data_dir(1).with_file_name("tls"));
+    let _relay = JoinSet::from_iter([relay]);
+    cluster.up();
+    cluster.create(&["t"]);
+    // Now no majority can do without it.
+    cluster.kill(&[3]);
+    cluster.produce("t", (0..1000).map(|number| json!({"key": number.to_string(), "value": "v"})));
+    cluster.up();
+    cluster.verify();
+    assert_eq!(cluster.stored("t"), 1000);
+}
+
+/// Stands in for broker 1's peer listener, with its keys, and offers both sides HTTP/2 alone.
+async fn speak_only_grpc((listener, private): (TcpListener, SocketAddr), tls: PathBuf) {
+    let (own, mut roots) = (tls.join("broker.pem"), RootCertStore::empty());
+    let chain = || CertificateDer::pem_file_iter(&own).unwrap().map(Result::unwrap).collect();
+    let key = || PrivateKeyDer::from_pem_file(&own).unwrap();
+    roots.add(CertificateDer::from_pem_file(tls.join("server-ca.pem")).unwrap()).unwrap();
+    let provider = || Arc::new(aws_lc_rs::default_provider());
+    let server = ServerConfig::builder_with_provider(provider()).with_safe_default_protocol_versions().unwrap();
+    let client = ClientConfig::builder_with_provider(provider()).with_safe_default_protocol_versions().unwrap();
+    let mut server = server.with_no_client_auth().with_single_cert(chain(), key()).unwrap();
+    let mut client = client.with_root_certificates(roots).with_client_auth_cert(chain(), key()).unwrap();
+    (server.alpn_protocols, client.alpn_protocols) = (vec!["h2".into()], vec!["h2".into()]);
+    let (acceptor, connector) = (TlsAcceptor::from(Arc::new(server)), TlsConnector::from(Arc::new(client)));
+    let mut connections = JoinSet::new();
+    while let Ok((caller, _)) = listener.accept().await {
+        let (acceptor, connector) = (acceptor.clone(), connector.clone());
+        connections.spawn(async move {
+            let callee = TcpStream::connect(private).await?;
+            let mut callee = connector.connect("broker-1.cauce.internal".try_into().unwrap(), callee).await?;
+            copy_bidirectional(&mut acceptor.accept(caller).await?, &mut callee).await
+        });
+    }
 }
 
 #[test]

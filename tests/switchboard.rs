@@ -38,13 +38,7 @@ impl Switchboard {
         cluster.run("dev down --dir dev");
         let (cut, mut relays) = (watch::Sender::new(None), JoinSet::new());
         for broker in 1..=3 {
-            let mut public = SocketAddr::from((Ipv4Addr::LOCALHOST, 0));
-            // A development broker has spare ports after its own.
-            cluster.configure(broker, |config| {
-                public = config.listen.peer;
-                config.listen.peer.set_port(public.port() + 3);
-            });
-            relays.spawn(relay(TcpListener::bind(public).await.unwrap(), broker, cut.subscribe()));
+            relays.spawn(relay(take_peer_port(cluster, broker).await, broker, cut.subscribe()));
         }
         cluster.up();
         Self { cut, _relays: relays }
@@ -55,9 +49,20 @@ impl Switchboard {
     }
 }
 
-async fn relay(listener: TcpListener, broker: u32, cut: watch::Receiver<Option<(Cut, i32)>>) {
-    let (mut private, mut connections) = (listener.local_addr().unwrap(), JoinSet::new());
-    private.set_port(private.port() + 3);
+/// Listens where the peers of a broker that is down will call it. Also returns where that will listen instead.
+pub async fn take_peer_port(cluster: &Cluster, broker: u32) -> (TcpListener, SocketAddr) {
+    let [mut public, mut private] = [SocketAddr::from((Ipv4Addr::LOCALHOST, 0)); 2];
+    // A development broker has spare ports after its own.
+    cluster.configure(broker, |config| {
+        public = config.listen.peer;
+        config.listen.peer.set_port(public.port() + 3);
+        private = config.listen.peer;
+    });
+    (TcpListener::bind(public).await.unwrap(), private)
+}
+
+async fn relay((listener, private): (TcpListener, SocketAddr), broker: u32, cut: watch::Receiver<Option<(Cut, i32)>>) {
+    let mut connections = JoinSet::new();
     while let Ok((mut caller, from)) = listener.accept().await {
         let Ok(mut callee) = TcpStream::connect(private).await else { continue };
         let (cut, socket) = (cut.clone(), socket_at(from));

@@ -27,7 +27,7 @@ FEATURE_STEP_MS = 2592
 ALERT_RATE, ALERT_SECONDS = 2000, 15
 FAILOVER_KEYS, FAILOVER_RATE, FAILOVER_SECONDS, KILL_SECOND = 1_000_000, 500, 6, 3
 REST_SECONDS = 10
-THREADS = ("guest", "tokio-rt-worker", "log-writer", "raft", "checkpointer", "rocksdb")
+THREADS = ("guest", "tokio-rt-worker", "log-writer", "checkpointer", "rocksdb")
 
 CAUCE: Contender[Processor] = Contender("Cauce", Cauce)
 BULK_CAUCE: Contender[Processor] = Contender("Cauce", lambda stack: Cauce(stack, codec=settings.PAYMENTS_CODEC))

@@ -1,6 +1,6 @@
 //! A broker's life, from opening its folder to handing over and closing it.
 
-use std::{convert::Infallible, mem, pin::pin, sync::Arc, time::Duration};
+use std::{mem, pin::pin, sync::Arc, time::Duration};
 
 use anyhow::{Context, Result, anyhow};
 use cauce_objects::{Bucket, Lock};
@@ -54,7 +54,7 @@ pub async fn run(config: Config, shutdown: impl Future<Output = ()>) -> Result<E
         () = &mut shutdown => return Ok(Ended::Stopped),
     };
     // Not before: while a broker recovers, its peers and clients should be refused rather than kept waiting.
-    let peers = Listener::bind(&broker, &config, Audience::Peers).await?.connections().map(Ok::<_, Infallible>);
+    let peers = Listener::bind(&broker, &config, Audience::Peers).await?;
     let grpc_listener = Listener::bind(&broker, &config, Audience::Clients).await?;
     let kafka_listener = Listener::bind(&broker, &config, Audience::KafkaClients).await?;
     let http_listener = Listener::bind(&broker, &config, Audience::Managers).await?;
@@ -62,11 +62,11 @@ pub async fn run(config: Config, shutdown: impl Future<Output = ()>) -> Result<E
         config.check_private(record)?;
     }
 
-    let (mut threads, mut background) = (loops.start()?, JoinSet::new());
+    let (mut running, mut background) = (loops.start()?, JoinSet::new());
     background.spawn(upkeep::run(broker.clone()));
     background.spawn(pki::keep(broker.clone()).map(|never| match never {}));
     background.spawn(activity::keep_history(broker.clone()).map(|never| match never {}));
-    let peer_api = grpc::server().serve_with_incoming(peer::service(broker.clone()), peers);
+    let peer_api = peer::serve(broker.clone(), peers);
     background.spawn(async { peer_api.await.map_or_else(Into::into, |()| anyhow!("the peer listener ended")) });
     let (health, calls, closing) = (HealthReporter::new(), TaskTracker::new(), CancellationToken::new());
     grpc::report_health(&health, ServingStatus::Serving).await;
@@ -85,7 +85,7 @@ pub async fn run(config: Config, shutdown: impl Future<Output = ()>) -> Result<E
 
     let trouble = tokio::select! {
         () = shutdown => None,
-        Some(ended) = threads.next() => Some(ended?.err().unwrap_or(anyhow!("a thread of the broker ended early"))),
+        Some(ended) = running.next() => Some(ended?.err().unwrap_or(anyhow!("a loop of the broker ended early"))),
         Some(ended) = background.join_next() => Some(ended?),
     };
     match trouble {
@@ -108,7 +108,7 @@ pub async fn run(config: Config, shutdown: impl Future<Output = ()>) -> Result<E
     background.shutdown().await;
     platform.network.set_peers(&[], None);
     broker.node.stop().await;
-    while let Some(ended) = threads.next().await {
+    while let Some(ended) = running.next().await {
         ended?.context("cannot close the data folder")?;
     }
     tracing::info!("stopped");

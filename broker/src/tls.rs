@@ -14,19 +14,20 @@ use cauce_proto::{
     v1::AuthorityKind,
 };
 use futures_util::{Stream, StreamExt, future, stream};
-use rustls::{RootCertStore, ServerConfig, server::WebPkiClientVerifier, sign::SingleCertAndKey};
+use rustls::{ClientConfig, RootCertStore, ServerConfig, server::WebPkiClientVerifier, sign::SingleCertAndKey};
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
     net::{TcpListener, TcpStream},
     time::{sleep, timeout},
 };
-use tokio_rustls::{TlsAcceptor, server::TlsStream};
+use tokio_rustls::{TlsAcceptor, TlsConnector, server::TlsStream};
 use tonic::transport::{Certificate, ClientTlsConfig};
 
 use crate::{
     Config,
     address::is_public,
     broker::Broker,
+    peer,
     pki::{Facts, Identity, Trust},
     security::limits::Seats,
 };
@@ -35,6 +36,8 @@ const HANDSHAKE_TIME_MAX: Duration = Duration::from_secs(3);
 const HANDSHAKES_MAX: usize = 512;
 const LINGER_BYTES_MAX: u64 = 4 << 20;
 const LINGER_TIME_MAX: Duration = Duration::from_secs(2);
+/// The first that both ends know is spoken.
+const PEER_PROTOCOLS: [&str; 2] = [peer::PROTOCOL, "h2"];
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Audience {
@@ -128,20 +131,20 @@ impl Listener {
 fn server_config(audience: Audience, identity: &Identity, trust: &Trust) -> Result<ServerConfig> {
     let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
     let signed_by = |roots| WebPkiClientVerifier::builder_with_provider(roots, provider.clone()).build();
-    let (verifier, protocol) = match audience {
-        Audience::Peers => (signed_by(identity.peer_roots.clone())?, Some("h2")),
+    let (verifier, protocols) = match audience {
+        Audience::Peers => (signed_by(identity.peer_roots.clone())?, PEER_PROTOCOLS.to_vec()),
         Audience::Clients | Audience::KafkaClients => {
             let mut roots = RootCertStore::empty();
             trust.authorities(AuthorityKind::Client).try_for_each(|(_, root)| roots.add(root.der[..].into()))?;
-            (signed_by(roots.into())?, (audience == Audience::Clients).then_some("h2"))
+            (signed_by(roots.into())?, Vec::from_iter((audience == Audience::Clients).then_some("h2")))
         }
-        Audience::Managers => (WebPkiClientVerifier::no_client_auth(), Some("http/1.1")),
+        Audience::Managers => (WebPkiClientVerifier::no_client_auth(), vec!["http/1.1"]),
     };
     let mut config = ServerConfig::builder_with_provider(provider.clone())
         .with_safe_default_protocol_versions()?
         .with_client_cert_verifier(verifier)
         .with_cert_resolver(Arc::new(SingleCertAndKey::from(identity.certified.clone())));
-    config.alpn_protocols = protocol.into_iter().map(Vec::from).collect();
+    config.alpn_protocols = protocols.into_iter().map(Vec::from).collect();
     // A resumed session would skip the check of the certificate.
     config.send_tls13_tickets = 0;
     config.session_storage = Arc::new(rustls::server::NoServerSessionStorage {});
@@ -202,4 +205,14 @@ pub fn peer_client(Identity { access, key_pem, .. }: &Identity) -> ClientTlsConf
         .ca_certificate(Certificate::from_pem(&access.certificate_authority))
         .identity(tonic::transport::Identity::from_pem(&access.certificate, key_pem))
         .timeout(HANDSHAKE_TIME_MAX)
+}
+
+/// Likewise without gRPC.
+pub fn peer_connector(identity: &Identity) -> Result<TlsConnector> {
+    let mut config = ClientConfig::builder_with_provider(rustls::crypto::aws_lc_rs::default_provider().into())
+        .with_safe_default_protocol_versions()?
+        .with_root_certificates(identity.peer_roots.clone())
+        .with_client_cert_resolver(Arc::new(SingleCertAndKey::from(identity.certified.clone())));
+    config.alpn_protocols = PEER_PROTOCOLS.map(Vec::from).into();
+    Ok(Arc::new(config).into())
 }

@@ -32,8 +32,8 @@ pub const SEAL_DELAY: Duration = Duration::from_millis(100);
 const BURST_MAX: usize = 256;
 const FAILED: &str = "the broker stops, so that it acknowledges nothing that its disk may not have";
 
-/// Each resolves when its thread ends. One that ends before the node is stopped has failed.
-pub type Threads = FuturesUnordered<oneshot::Receiver<Result<()>>>;
+/// Each resolves when its loop ends. One that ends before the node is stopped has failed.
+pub type Running = FuturesUnordered<oneshot::Receiver<Result<()>>>;
 
 /// The three loops, wired together and not yet running.
 pub struct Loops {
@@ -58,20 +58,24 @@ impl Loops {
         (Self { raft, disk, checkpointer, nudged }, handle)
     }
 
-    /// Gives each a thread.
-    pub fn start(self) -> Result<Threads> {
+    /// The two that block get a thread each. Raft's shares the async workers, whence its inputs come and where its outputs go.
+    pub fn start(self) -> Result<Running> {
         let Self { raft, disk, checkpointer, nudged } = self;
+        let (files, (ending, ended)) = (raft.platform.disk.clone(), oneshot::channel());
+        tokio::spawn(async { ending.send(raft.run().await) });
         let timers = || runtime::Builder::new_current_thread().enable_time().build();
-        let files = raft.platform.disk.clone();
-        Ok(Threads::from_iter([
-            spawn("raft", move || timers()?.block_on(raft.run()))?,
-            spawn("log-writer", move || timers()?.block_on(disk.run(files)))?,
-            spawn("checkpointer", move || checkpointer.run(nudged))?,
+        Ok(Running::from_iter([
+            ended,
+            spawn_thread("log-writer", move || timers()?.block_on(disk.run(files)))?,
+            spawn_thread("checkpointer", move || checkpointer.run(nudged))?,
         ]))
     }
 }
 
-fn spawn(name: &str, work: impl FnOnce() -> Result<()> + Send + 'static) -> Result<oneshot::Receiver<Result<()>>> {
+fn spawn_thread(
+    name: &str,
+    work: impl FnOnce() -> Result<()> + Send + 'static,
+) -> Result<oneshot::Receiver<Result<()>>> {
     let (sender, receiver) = oneshot::channel();
     thread::Builder::new().name(name.into()).spawn(move || sender.send(work()))?;
     Ok(receiver)

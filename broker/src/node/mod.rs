@@ -1,6 +1,6 @@
 //! The replicated heart of a broker: its Raft host, and the state that each group's entries build.
 //!
-//! A [`Node`] does no I/O and reads no clock. The [`driver`] gives it threads, a disk and peers; the simulator gives it
+//! A [`Node`] does no I/O and reads no clock. The [`driver`] gives it time, a disk and peers; the simulator gives it
 //! others.
 
 mod directory;

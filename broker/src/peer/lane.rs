@@ -2,20 +2,20 @@
 
 use std::{sync::Arc, time::Duration};
 
-use cauce_proto::internal::{Condition, Frame, Nothing};
+use cauce_proto::internal::{Condition, Frame};
 use cauce_replication::{APPEND_BYTES_MAX, BrokerId, Message};
-use futures_util::stream;
+use futures_util::{FutureExt, future::BoxFuture, stream};
 use parking_lot::Mutex;
 use prost::Message as _;
 use tokio::{
     sync::{OwnedSemaphorePermit, Semaphore, mpsc},
     time::{sleep, timeout},
 };
-use tonic::Streaming;
 
 use super::{
     dialer::{Dialer, SILENCE_MAX},
     mesh::client,
+    wire,
 };
 use crate::node::NodeHandle;
 
@@ -70,20 +70,27 @@ impl Lane {
                 node.report_link(peer, open).await;
             }
             let pause = sleep(RECONNECT_DELAY);
-            if let Ok((_, mut silence)) = opened {
-                let _ended = silence.message().await;
+            if let Ok((_, carrying)) = opened {
+                carrying.await;
                 *self.queue.lock() = None;
             }
             pause.await;
         }
     }
 
-    async fn open(&self) -> anyhow::Result<(mpsc::Sender<Bundle>, Streaming<Nothing>)> {
+    /// Also returns what carries the queue's frames, until the connection breaks.
+    async fn open(&self) -> anyhow::Result<(mpsc::Sender<Bundle>, BoxFuture<'static, ()>)> {
         let ((queue, bundles), from) = (mpsc::channel(QUEUED_BUNDLES_MAX), self.from);
         let frames = stream::unfold(bundles, move |mut bundles| async move {
             Some((next_frame(from, &mut bundles).await?, bundles))
         });
-        Ok((queue, client(self.dialer.line()?.endpoint.connect().await?).replicate(frames).await?.into_inner()))
+        let line = self.dialer.line()?;
+        if let Some(mut connection) = line.open_wire().await? {
+            wire::await_pulse(&mut connection).await?;
+            return Ok((queue, wire::send(connection, frames).map(drop).boxed()));
+        }
+        let mut silence = client(line.endpoint.connect().await?).replicate(frames).await?.into_inner();
+        Ok((queue, async move { drop(silence.message().await) }.boxed()))
     }
 }
 

@@ -6,6 +6,7 @@ mod entries;
 mod lane;
 mod mesh;
 mod service;
+mod wire;
 
 use cauce_proto::{
     Result,
@@ -17,7 +18,8 @@ use futures_util::future::BoxFuture;
 pub use calls::{Question, ask, newest_cluster};
 pub use entries::{from_wire, to_wire};
 pub use mesh::Mesh;
-pub use service::service;
+pub use service::serve;
+pub use wire::PROTOCOL;
 
 use crate::node::NodeHandle;
 

@@ -13,7 +13,7 @@ use bytes::Bytes;
 use super::{Change, Changes};
 
 pub const HEADER_BYTES: usize = 8;
-/// A pile merges no patches into one larger than this, since it does so on the Raft thread.
+/// A pile merges no patches into one larger than this, since it does so on the Raft loop.
 const MERGED_BYTES_MAX: usize = 2 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
