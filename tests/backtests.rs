@@ -117,6 +117,18 @@ fn a_range_with_its_warm_up_gives_that_part_of_the_whole_and_a_comparison_names_
 }
 
 #[test]
+fn a_backtest_shows_its_progress_on_a_terminal_and_nowhere_else() {
+    let cluster = scripted("");
+    cluster.produce("in", (0..7).map(|time| steps("k", time, json!([]))));
+    let line = "function backtest conformance.wasm --input in --output out --output side";
+    for (mut command, is_shown) in [(cluster.on_terminal(line), true), (cluster.command(line), false)] {
+        let ran = command.env("TERM", "xterm").env_remove("NO_COLOR").output().unwrap();
+        let said = String::from_utf8([&ran.stdout[..], &ran.stderr].concat()).unwrap();
+        assert_eq!((ran.status.success(), said.contains("/7 records")), (true, is_shown), "{said}");
+    }
+}
+
+#[test]
 fn a_backtest_reads_tables_and_schemas_reports_dead_letters_and_can_be_cancelled() {
     let cluster = scripted("");
     cluster.run("topic create table --compact");
